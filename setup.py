@@ -1,0 +1,43 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+PLUGINS = ["azure", "notify", "s3", "sftp", "tables"]
+
+setup(
+    name="stampsync",
+    version="0.1.0",
+    description="Empty a landing folder into a dated archive without ever losing a file",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["stampsync", "stampsync.*"]) + find_packages("plugins"),
+    package_dir={f"stampsync_{name}": f"plugins/stampsync_{name}" for name in PLUGINS},
+    package_data={"": ["py.typed", "*.toml", "*.sql", "*.css", "*.js", "*.html"]},
+    install_requires=[
+        "blake3>=1.0",
+        "click>=8.2",
+        "holidays>=0.60",
+        "msgspec>=0.19",
+        "pluggy>=1.6",
+        "prometheus-client>=0.20",
+        "structlog>=25.1",
+        "tqdm>=4.66",
+        "tzdata",
+        "watchdog>=7.1,<8",
+        "xxhash>=3.5",
+    ],
+    extras_require={
+        "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24"],
+        "notify": ["apprise>=2.2"],
+        "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
+        "s3": ["boto3>=1.36"],
+        "sftp": ["asyncssh>=2.20"],
+        "tables": ["pyarrow>=20", "sqlalchemy>=2.0"],
+        "testing": ["pytest>=8"],
+    },
+    entry_points={
+        "console_scripts": ["stampsync = stampsync.cli:main"],
+        "stampsync": [f"{name} = stampsync_{name}" for name in PLUGINS],
+    },
+)

@@ -1,0 +1,74 @@
+"""All that a plugin may import: hooks, contracts, events and errors."""
+
+from stampsync.plugin.errors import (
+    Absent,
+    ConfigError,
+    LedgerError,
+    NameTaken,
+    NotReady,
+    PluginError,
+    StampsyncError,
+    Unreachable,
+    explain,
+    needs_extra,
+)
+from stampsync.plugin.events import Event, EventName, Summary, to_json
+from stampsync.plugin.hideouts import hideout_date, landed_path, new_hideout
+from stampsync.plugin.hooks import Backends, Notifiers, Steps, hookimpl
+from stampsync.plugin.notifiers import Digest, Notifier
+from stampsync.plugin.payload import Payload, checksum_of
+from stampsync.plugin.settings import Settings, parse_duration, parse_size
+from stampsync.plugin.steps import DATE_FIELDS, FILE_FIELDS, Delivered, Done, Job, Parked, Step
+from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Source, Store
+from stampsync.plugin.templates import Template
+from stampsync.plugin.text import counted, printable, redact, suggest, valid_unicode
+
+__all__ = [
+    "DATE_FIELDS",
+    "FILE_FIELDS",
+    "Absent",
+    "Backend",
+    "Backends",
+    "Claim",
+    "ConfigError",
+    "Delivered",
+    "Destination",
+    "Digest",
+    "Done",
+    "Entry",
+    "Event",
+    "EventName",
+    "Job",
+    "LedgerError",
+    "NameTaken",
+    "NotReady",
+    "Notifier",
+    "Notifiers",
+    "Parked",
+    "Payload",
+    "PluginError",
+    "Settings",
+    "Source",
+    "StampsyncError",
+    "Step",
+    "Steps",
+    "Store",
+    "Summary",
+    "Template",
+    "Unreachable",
+    "checksum_of",
+    "counted",
+    "explain",
+    "hideout_date",
+    "hookimpl",
+    "landed_path",
+    "needs_extra",
+    "new_hideout",
+    "parse_duration",
+    "parse_size",
+    "printable",
+    "redact",
+    "suggest",
+    "to_json",
+    "valid_unicode",
+]

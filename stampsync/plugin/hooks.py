@@ -1,0 +1,35 @@
+"""The hooks. Each registers factories by name; import heavy libraries inside the factory."""
+
+from collections.abc import Callable, Mapping
+
+import pluggy
+
+from stampsync.plugin.notifiers import Notifier
+from stampsync.plugin.settings import Settings
+from stampsync.plugin.steps import Step
+from stampsync.plugin.storage import Store
+
+hookspec = pluggy.HookspecMarker("stampsync")
+hookimpl = pluggy.HookimplMarker("stampsync")
+
+Backends = Mapping[str, Callable[[str, Settings], Store]]
+Notifiers = Mapping[str, Callable[[Settings], Notifier]]
+Steps = Mapping[str, Callable[[Settings], Step]]
+
+
+@hookspec
+def stampsync_backends() -> Backends:
+    """Map URL schemes to factories that take the URL and the feed's options for it."""
+    raise NotImplementedError
+
+
+@hookspec
+def stampsync_notifiers() -> Notifiers:
+    """Map each `type` of `[[notify]]` to a factory."""
+    raise NotImplementedError
+
+
+@hookspec
+def stampsync_steps() -> Steps:
+    """Map each `type` of `[[feed.step]]` to a factory."""
+    raise NotImplementedError

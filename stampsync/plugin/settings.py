@@ -1,0 +1,74 @@
+"""A table of the config, read with errors that name the key and the nearest valid word."""
+
+import re
+import typing
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from stampsync.plugin.errors import ConfigError
+from stampsync.plugin.text import suggest
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_BYTES = {"": 1, "b": 1, "byte": 1}
+for _power, _prefix in enumerate("kmgt", start=1):
+    _BYTES |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """What a plugin's factory is given."""
+
+    values: Mapping[str, Any] = {}
+    """The plugin's own keys, with `${NAME}` filled in."""
+    folder: Path = Path()
+    """The folder that relative paths start from."""
+    fields: Collection[str] = ()
+    """For a step: the fields that its feed's patterns capture."""
+    role: Literal["source", "destination", ""] = ""
+    """For a backend: what the store is for."""
+
+    def read(self, shape: type[Shape], also: Collection[str] = ()) -> Shape:
+        """Check the values against a struct. `also` names keys that are read elsewhere, for suggestions."""
+        types = typing.get_type_hints(shape)
+        for key, value in self.values.items():
+            if key not in types:
+                raise ConfigError(f"unknown setting '{key}'; {suggest(key, [*types, *also])}")
+            _check_choice(key, value, types[key])
+        try:
+            return msgspec.convert(self.values, shape)
+        except msgspec.ValidationError as error:
+            problem, _, place = str(error).partition(" - at `$.")
+            problem = problem.replace("Object missing required field", "missing setting").replace(" | null", "")
+            problem = (problem[0].lower() + problem[1:]).replace("`", "'")
+            raise ConfigError(f"{place.rstrip('`')}: {problem}" if place else problem) from None
+
+
+def _check_choice(key: str, value: object, kind: object) -> None:
+    if typing.get_origin(kind) is list and isinstance(value, list):
+        for item in value:
+            _check_choice(key, item, typing.get_args(kind)[0])
+    elif typing.get_origin(kind) is Literal and value not in (choices := typing.get_args(kind)):
+        raise ConfigError(f"{key}: '{value}' is not valid; {suggest(str(value), choices)}")
+
+
+def parse_duration(value: str | float) -> float:
+    """Read `90`, `5s`, `1.5 h` or `1h30m` as seconds."""
+    parts = re.split(r"(?<=[a-zA-Z])\s*(?=\d)", str(value))
+    return sum(_quantity(part, _SECONDS, f"'{value}' is not a duration such as 30s, 5m, 2h or 30d") for part in parts)
+
+
+def parse_size(value: str | int) -> int:
+    """Read `512`, `1KB` (1000) or `1.5 MiB` as bytes."""
+    return round(_quantity(str(value), _BYTES, f"'{value}' is not a size such as 512, 1KB (1000) or 1KiB (1024)"))
+
+
+def _quantity(text: str, units: Mapping[str, float], complaint: str) -> float:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if not found or not (unit := units.get(found[2]) or units.get(found[2].removesuffix("s"))):
+        raise ConfigError(complaint)
+    return float(found[1]) * unit

@@ -1,0 +1,36 @@
+"""Text with `{field}` and `{date:%Y%m%d}` in it."""
+
+import string
+from collections.abc import Collection, Mapping
+
+from stampsync.plugin.errors import ConfigError
+from stampsync.plugin.text import suggest
+
+TIME_FIELDS = ("date", "now")
+
+
+def template_parts(text: str) -> list[tuple[str, str | None, str]]:
+    """Split into (literal text, field or None, format)."""
+    try:
+        parsed = list(string.Formatter().parse(text))
+    except ValueError as error:
+        raise ConfigError(f"'{text}': {error}; write {{{{ or }}}} for a brace itself") from None
+    for _, field, form, conversion in parsed:
+        if field is not None and (conversion or not field.isidentifier()):
+            raise ConfigError(f"'{text}': a field is a plain name in braces, such as {{store}}")
+        if form and (field not in TIME_FIELDS or "{" in form):
+            raise ConfigError(f"'{text}': only a date takes a format, as in {{date:%Y%m%d}}")
+    return [(literal, field, form or "") for literal, field, form, _ in parsed]
+
+
+class Template:
+    """A template whose fields are known to exist. Values are filled in once, and never read as templates."""
+
+    def __init__(self, text: str, allowed: Collection[str]) -> None:
+        self.text = text
+        self.fields = frozenset(field for _, field, _ in template_parts(text) if field is not None)
+        for field in sorted(self.fields.difference(allowed)):
+            raise ConfigError(f"'{text}': there is no field {{{field}}} here; {suggest(field, allowed)}")
+
+    def render(self, values: Mapping[str, object]) -> str:
+        return self.text.format_map(values)
