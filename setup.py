@@ -33,7 +33,7 @@ setup(
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
         "s3": ["boto3>=1.36"],
         "sftp": ["asyncssh>=2.20"],
-        "tables": ["pyarrow>=20", "sqlalchemy>=2.0"],
+        "tables": ["chardet>=7.8", "pyarrow>=20", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],
     },
     entry_points={
