@@ -1,1 +1,51 @@
-"""The tables plugin."""
+"""The `merge` and `load` steps. Building one only checks its settings; the libraries load when it runs."""
+
+from collections.abc import Iterator
+
+from stampsync.plugin import Done, Job, Parked, Settings, Step, Steps, hookimpl, needs_extra
+from stampsync_tables.options import LoadOptions, MergeOptions, read_load, read_merge
+
+
+class Merge(Step):
+    def __init__(self, settings: Settings) -> None:
+        self.options: MergeOptions = read_merge(settings)
+        self.folder = settings.folder
+        _require("tables", "chardet", "pyarrow")
+
+    def run(self, job: Job) -> Iterator[Done | Parked]:
+        from stampsync_tables.merge import merge
+
+        return merge(job, self.options, self.folder)
+
+
+class Load(Step):
+    def __init__(self, settings: Settings) -> None:
+        self.options: LoadOptions = read_load(settings)
+        self.folder = settings.folder
+        if self.options.url.startswith("postgresql+psycopg:"):
+            _require("postgres", "psycopg")
+        _require("tables", "chardet", "pyarrow", "sqlalchemy")
+
+    def run(self, job: Job) -> Iterator[Done | Parked]:
+        from stampsync_tables.load import load
+
+        return load(job, self.options, self.folder)
+
+    def check(self) -> None:
+        from stampsync_tables.load import check
+
+        check(self.options, self.folder)
+
+
+def _require(extra: str, *modules: str) -> None:
+    from importlib.util import find_spec
+
+    with needs_extra(extra):
+        for module in modules:
+            if find_spec(module) is None:
+                raise ModuleNotFoundError(name=module)
+
+
+@hookimpl
+def stampsync_steps() -> Steps:
+    return {"merge": Merge, "load": Load}

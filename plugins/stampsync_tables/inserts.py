@@ -1,0 +1,112 @@
+"""The quickest way to put rows into each kind of database, inside the caller's transaction."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from stampsync_tables.reader import Block
+from stampsync_tables.sheets import Sheet
+from stampsync_tables.target import Target
+
+PYTHON_TYPES: dict[str, Callable[[str], object]] = {
+    "integer": int,
+    "decimal": Decimal,
+    "float": float,
+    "boolean": lambda text: text == "1",
+    "date": dt.date.fromisoformat,
+    "timestamp": dt.datetime.fromisoformat,
+    "timestamptz": dt.datetime.fromisoformat,
+}
+
+
+class Inserter(ABC):
+    def __init__(self, target: Target) -> None:
+        self.target, self.connection = target, target.connection
+        self.driver: Any = self.connection.connection.driver_connection
+
+    def convert(self, sheet: Sheet, block: Block) -> Any:
+        """The part of the work that needs no connection, and so can run ahead on another thread."""
+        return sheet.columns(block)
+
+    @abstractmethod
+    def insert(self, sheet: Sheet, pieces: Iterator[Any]) -> int:
+        """Insert what `convert` made of each block, and count the rows."""
+
+
+class PostgresCopy(Inserter):
+    def convert(self, sheet: Sheet, block: Block) -> tuple[int, bytes]:
+        return sheet.csv(block)
+
+    def insert(self, sheet: Sheet, pieces: Iterator[tuple[int, bytes]]) -> int:
+        from psycopg.sql import SQL, Identifier
+
+        columns = sheet.layout.values()
+        texts = [Identifier(column.name) for column in columns if column.type == "text"]
+        statement = SQL("COPY {} ({}) FROM STDIN (FORMAT csv{})").format(
+            Identifier(*filter(None, [self.target.schema, self.target.name])),
+            SQL(", ").join(Identifier(column.name) for column in columns),
+            SQL(", FORCE_NOT_NULL ({})").format(SQL(", ").join(texts)) if texts else SQL(""),
+        )
+        total = 0
+        with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
+            for rows, text in pieces:
+                copy.write(text)
+                total += rows
+        return total
+
+
+class SqliteValues(Inserter):
+    """Many rows to a statement, with the added columns bound once for them all."""
+
+    VARIABLES = 900
+
+    def insert(self, sheet: Sheet, pieces: Iterator[list[pa.StringArray]]) -> int:
+        quote = self.connection.dialect.identifier_preparer.quote_identifier
+        table = ".".join(map(quote, filter(None, [self.target.schema, self.target.name])))
+        names = ", ".join(quote(column.name) for column in sheet.layout.values())
+        constants, total = sheet.constants, 0
+        start = f"INSERT INTO {table} ({names}) SELECT *{', ?' * len(constants)} FROM (VALUES "
+        for columns in pieces:
+            width, rows = len(columns), len(columns[0])
+            values: list[object] = [None] * (width * rows)
+            for index, column in enumerate(columns):
+                values[index::width] = column.to_pylist()
+            row, size = f"({','.join('?' * width)})", max(1, self.VARIABLES // width) * width
+            whole = len(values) - len(values) % size
+            batches = (constants + values[at : at + size] for at in range(0, whole, size))
+            self.driver.executemany(start + ",".join([row] * (size // width)) + ")", batches)
+            # The rest go singly: a statement of each odd length would have to be compiled afresh.
+            rest = (constants + values[at : at + width] for at in range(whole, len(values), width))
+            self.driver.executemany(start + row + ")", rest)
+            total += rows
+        return total
+
+
+class PortableInserts(Inserter):
+    def insert(self, sheet: Sheet, pieces: Iterator[list[pa.StringArray]]) -> int:
+        table = self.target.table(column.name for column in sheet.layout.values())
+        keys, constants, total = table.c.keys(), sheet.constants, 0
+        types = [PYTHON_TYPES.get(column.type, str) for column in sheet.layout.values()]
+        for columns in pieces:
+            rows = [
+                {
+                    key: None if text is None else convert(text)
+                    for key, convert, text in zip(keys, types, (*row, *constants), strict=True)
+                }
+                for row in zip(*(column.to_pylist() for column in columns), strict=True)
+            ]
+            if rows:
+                self.connection.execute(table.insert(), rows)
+            total += len(rows)
+        return total
+
+
+def inserter_for(target: Target) -> Inserter:
+    driver = target.connection.dialect.driver
+    if driver == "psycopg":
+        return PostgresCopy(target)
+    return SqliteValues(target) if driver == "pysqlite" else PortableInserts(target)

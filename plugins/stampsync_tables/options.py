@@ -1,0 +1,121 @@
+"""The settings of both steps, and every check of them that needs no file and no database."""
+
+import datetime as dt
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal, TypeVar, get_args
+
+from msgspec import Meta, Struct, structs
+
+from stampsync.plugin import DATE_FIELDS, FILE_FIELDS, ConfigError, Settings, Template, suggest
+
+TypeName = Literal["text", "integer", "decimal", "float", "boolean", "date", "timestamp", "timestamptz"]
+TIME_TYPES = ("date", "timestamp", "timestamptz")
+FILE_COLUMN = "_stampsync_file"
+"""In a loaded table: which file a row came from, so that a new version can replace it."""
+
+Value = TypeVar("Value")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    add: dict[str, str] = {}
+    rename: dict[str, str] = {}
+    types: dict[str, str] = {}
+    formats: dict[str, str] = {}
+    union: bool = False
+    delimiter: str | None = None
+    encoding: str | None = None
+    header_line: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+
+
+class MergeOptions(Options, frozen=True, kw_only=True):
+    to: str
+
+
+class LoadOptions(Options, frozen=True, kw_only=True):
+    table: str
+    url: str = "sqlite:///warehouse.db"
+    replace: Literal["file", "table", "nothing"] = "file"
+    snapshot: Literal["date", "file"] = "date"
+
+
+def fold(name: str) -> str:
+    """What is left of a column's name without its case and spacing: `Store ID` is `store_id`, but `_id` is not `id`."""
+    return re.sub(r"(?<=[^\W_])[\s_]+(?=[^\W_])|\s+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def folded(by_name: Mapping[str, Value]) -> dict[str, Value]:
+    return {fold(name): value for name, value in by_name.items()}
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    """The first name that is an earlier one again."""
+    seen: set[str] = set()
+    for name in names:
+        if (key := fold(name)) in seen:
+            return name
+        seen.add(key)
+    return None
+
+
+def read_merge(settings: Settings) -> MergeOptions:
+    options = settings.read(MergeOptions, also=("when", "name"))
+    _check(options, settings)
+    Template(options.to, DATE_FIELDS)
+    if "://" in options.to or options.to.rpartition("/")[2] in ("", ".", ".."):
+        raise ConfigError("to: give the path of a local file, such as curated/sales_{date:%Y%m%d}.csv")
+    if options.to.lower().endswith((".gz", ".zip", ".xls", ".xlsx", ".json", ".tsv")):
+        raise ConfigError(f"to: merge writes plain CSV or Parquet, which '{options.to}' does not name")
+    return options
+
+
+def read_load(settings: Settings) -> LoadOptions:
+    options = settings.read(LoadOptions, also=("when", "name"))
+    _check(options, settings)
+    if not re.fullmatch(r"([^.\0]+\.)?[^.\0]+", options.table):
+        raise ConfigError(f"table: '{options.table}' is not a name such as sales or staging.sales")
+    if not re.match(r"[\w+]+://", options.url):
+        raise ConfigError("url: give a URL such as sqlite:///warehouse.db or postgresql://user@host/database")
+    if options.url.startswith("sqlite") and not re.match(r"[\w+]+:///(?!:memory:)[^?]", options.url):
+        raise ConfigError("url: name a file, as in sqlite:///warehouse.db or sqlite:////absolute/path.db")
+    if "snapshot" in settings.values and options.replace != "table":
+        raise ConfigError('snapshot: this only applies with replace = "table"')
+    return structs.replace(options, url=re.sub(r"^postgres(ql)?:", "postgresql+psycopg:", options.url))
+
+
+def _check(options: Options, settings: Settings) -> None:
+    for key in ("add", "rename", "types", "formats"):
+        if (name := repeated(getattr(options, key))) is not None:
+            raise ConfigError(f"{key}: '{name}' is there twice; case and spacing do not tell columns apart")
+    for name in (*options.add, *options.rename.values()):
+        if fold(name) in ("", fold(FILE_COLUMN)):
+            raise ConfigError(f"'{name}' cannot be the name of a column")
+    for text in options.add.values():
+        Template(text, [*FILE_FIELDS, *settings.fields])
+    for name, kind in options.types.items():
+        if kind not in get_args(TypeName):
+            raise ConfigError(f"types: '{kind}', for '{name}', is not a type; {suggest(kind, get_args(TypeName))}")
+    for name, form in options.formats.items():
+        _check_format(name, form, options)
+    if options.delimiter is not None and not re.fullmatch(r"[\t\x01\x1f !#-/:-@\[-`{-~]", options.delimiter):
+        raise ConfigError('delimiter: give one punctuation mark, such as ";", or "\\t" for a tab')
+    try:
+        "".encode(options.encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise ConfigError(f"encoding: '{options.encoding}' is not one such as utf-8, utf-16 or cp1252") from None
+
+
+def _check_format(name: str, form: str, options: Options) -> None:
+    # A load may take the column's type from its table instead.
+    kind = folded(options.types).get(fold(name), "date" if isinstance(options, LoadOptions) else "text")
+    if kind not in TIME_TYPES:
+        raise ConfigError(f"formats: '{name}' needs one of these in `types`: {', '.join(TIME_TYPES)}")
+    sample = dt.datetime(2024, 3, 25, tzinfo=dt.UTC)
+    try:
+        whole = dt.datetime.strptime(sample.strftime(form), form).date() == sample.date()  # noqa: DTZ007
+    except (ValueError, re.error):
+        whole = False
+    if not whole:
+        raise ConfigError(f"formats: '{form}', for '{name}', is not a format with a whole date, such as %d/%m/%Y")

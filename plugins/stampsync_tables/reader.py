@@ -1,0 +1,146 @@
+"""Cuts a CSV file into blocks of whole rows, and reads each block strictly. Blocks can be read on any thread.
+
+Arrow is fast but forgives broken quoting, so a regular expression vouches for a block first. Any block that
+either of them refuses goes to the standard library's strict reader, which has the last word.
+"""
+
+import csv
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from stampsync.plugin import counted
+from stampsync_tables.header import find_header
+from stampsync_tables.options import Options
+from stampsync_tables.text import Malformed, TextFile
+
+BLOCK_SIZE = 1 << 20
+MAX_ROW = 16 << 20
+MAX_COLUMNS = 4000
+MAX_TIDY_COLUMNS = 200  # beyond this, the expression that counts fields outgrows RE2's fast engine
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
+
+
+class Block(NamedTuple):
+    text: bytes
+    offset: int
+
+
+class Reader:
+    def __init__(self, path: Path, options: Options) -> None:
+        self.file = TextFile(path, options.encoding)
+        self.header = find_header(self.file, options)
+        self.delimiter, self.width = self.header.delimiter, len(self.header.cells)
+        if self.width > MAX_COLUMNS:
+            raise Malformed(f"there are {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+    def blocks(self) -> Iterator[Block]:
+        offset = skip = self.header.size
+        rest = b""
+        for chunk in self.file.chunks(BLOCK_SIZE):
+            text, skip = rest + chunk[skip:], max(0, skip - len(chunk))
+            if end := _end_of_rows(text, self.delimiter):
+                yield Block(text[:end], offset)
+            rest, offset = text[end:], offset + end
+            if len(rest) > MAX_ROW:
+                raise Malformed(f"this row is over {MAX_ROW >> 20} MiB long; is a quote left open?", offset)
+        if rest:
+            yield Block(rest, offset)
+
+    def tidy(self, block: Block) -> bytes | None:
+        """The block as merge would write it, if that needs no parsing: one line a row, and no needless quotes."""
+        if self.delimiter != "," or not 1 < self.width <= MAX_TIDY_COLUMNS:
+            return None
+        first = r'(?:[!#-+\--~][^,"\r\n]*|"[^,"\r\n]*,(?:[^"\r\n]|"")*")'  # not blank, so neither is the row
+        field = r'(?:[^,"\r\n]*|"[^,"\r\n]*(?:,|"")(?:[^"\r\n]|"")*")'
+        if not _matches(block.text, rf"(?:{first}(?:,{field}){{{self.width - 1}}}\r?\n)*"):
+            return None
+        return block.text.replace(b"\r", b"") if b"\r" in block.text else block.text
+
+    def columns(self, block: Block) -> list[pa.StringArray]:
+        """The fields as typed, less the blank rows."""
+        mark = rf"\x{ord(self.delimiter):02x}"
+        field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
+        if b'"' not in block.text or _matches(block.text, rf"{field}(?:[{mark}\r\n]{field})*"):
+            try:
+                return _without_blank_rows(self._parse(block.text))
+            except pa.ArrowInvalid:
+                pass
+        rows = [cells for _, cells in self._rows(block)]
+        return [pa.array([cells[index] for cells in rows], pa.string()) for index in range(self.width)]
+
+    def fault(self, block: Block, row: int, problem: str) -> Malformed:
+        """The error for one row of `columns`."""
+        return Malformed(problem, block.offset, [line for line, _ in self._rows(block)][row])
+
+    def _parse(self, text: bytes) -> list[pa.StringArray]:
+        names = [str(index) for index in range(self.width)]
+        if text.startswith(b"\xef\xbb\xbf"):
+            text = b"\n" + text  # or Arrow would take it for a byte-order mark, and drop it
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, with the number of the block's lines before it."""
+        lines = map(bytes.decode, block.text.splitlines(keepends=True))
+        reader, line = csv.reader(lines, delimiter=self.delimiter, strict=True), 0
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    if len(cells) != self.width:
+                        found = f"{counted(len(cells), 'field')}, but the header on line {self.header.line}"
+                        raise Malformed(f"this row has {found} has {self.width}", block.offset, line)
+                    yield line, cells
+                line = reader.line_num
+        except csv.Error as error:
+            cut_off = "end of data" in str(error)
+            problem = "the file ends inside quotes" if cut_off else "text follows a closing quote; is one left open?"
+            raise Malformed(problem, block.offset, line) from None
+
+
+def _matches(text: bytes, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(pa.scalar(text, pa.binary()), rf"\A{pattern}\z").as_py())
+
+
+def _without_blank_rows(columns: list[pa.StringArray]) -> list[pa.StringArray]:
+    blank = None
+    for column in columns:
+        empty = pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not blank.true_count:
+            return columns
+    return [column.filter(pc.invert(blank)) for column in columns]
+
+
+def _end_of_rows(text: bytes, delimiter: str) -> int:
+    """Where the last whole row ends, in text that starts at the start of a row."""
+    last_quote = text.rfind(b'"')
+    if last_quote < 0:
+        return max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+    closing_quote, rows = _row_patterns(delimiter)
+    # Scanning the whole block would take longer than parsing it, so start from a place known to be outside quotes.
+    known = closing_quote.search(text, max(0, last_quote - 2048))
+    for start in (known.end(), 0) if known else (0,):
+        if found := rows.match(text, start):
+            return found.end()
+    return 0
+
+
+@functools.cache
+def _row_patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    ends = re.escape(delimiter) + r"\r\n"
+    quoted, stray_quote = rf'(?<![^{ends}])"(?>(?:[^"]+|"")*)"', rf'(?<=[^{ends}])"'
+    rows = rf'(?:(?>(?:[^"\r\n]+|{quoted}|{stray_quote})*)[\r\n])+'
+    return re.compile(rf'[^"{ends}]"(?=[{ends}])'.encode()), re.compile(rows.encode())

@@ -1,0 +1,133 @@
+"""Turns a typed column's values into the one spelling that every database and Arrow read alike."""
+
+import contextlib
+import datetime as dt
+import math
+import re
+import unicodedata
+from decimal import Decimal
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stampsync.plugin import printable
+from stampsync_tables.spellings import number_readings, read_boolean, read_number, read_time
+
+DIGITS, PLACES = 38, 10
+"""The size of a `decimal`."""
+
+
+class BadValue(Exception):
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+class Column(NamedTuple):
+    name: str
+    type: str = "text"
+    """One of the names in `types`, or `other` for a type whose values only the database can judge."""
+    format: str | None = None
+    places: int | None = PLACES
+    """How many decimals may follow the point. None leaves that to the table."""
+    significant: int | None = None
+    """How many digits the database keeps, if it would drop the rest without a word."""
+
+
+class Habits(NamedTuple):
+    """What is known about how one file's values are written."""
+
+    zone: dt.tzinfo | None
+    decimal_mark: str | None
+    delimiter: str
+
+
+def standardize(values: pa.StringArray, column: Column, habits: Habits) -> pa.StringArray:
+    """Text stays as typed. In any other column an empty value is null."""
+    if column.type == "text" or _already_standard(values, column, habits):
+        return values
+    encoded = values.dictionary_encode()
+    distinct: list[str] = encoded.dictionary.to_pylist()
+    if column.type == "other":
+        return pa.array([text or None for text in distinct], pa.string()).take(encoded.indices)
+    texts = [unicodedata.normalize("NFKC", text).strip() for text in distinct]
+    likely_mark = _likely_mark(texts, column, habits) if column.type in ("integer", "decimal", "float") else None
+    results = []
+    for original, text in zip(distinct, texts, strict=True):
+        try:
+            results.append(_standard(text, column, habits, likely_mark) if text else None)
+        except (ValueError, OverflowError) as error:
+            problem = f"column '{printable(column.name)}': '{printable(original[:60])}' {error}"
+            raise BadValue(pc.index(values, original).as_py(), problem) from None
+    return pa.array(results, pa.string()).take(encoded.indices)
+
+
+def standardize_one(text: str, column: Column, zone: dt.tzinfo | None) -> str | None:
+    """For the value of an added column, which owes nothing to the habits of the file."""
+    if column.type == "text" or (column.type == "integer" and re.fullmatch(r"[1-9][0-9]{0,17}", text)):
+        return text
+    result: str | None = standardize(pa.array([text]), column, Habits(zone, None, ","))[0].as_py()
+    return result
+
+
+def _already_standard(values: pa.StringArray, column: Column, habits: Habits) -> bool:
+    """Spare the usual column, from a program's export, a trip through Python for each value."""
+    if column.type == "integer":
+        pattern = r"0|-?[1-9]\d{0,17}"
+    elif column.type in ("decimal", "float") and habits.decimal_mark != ",":
+        places = r"\d{1,6}" if habits.decimal_mark else r"\d\d?|\d{4,6}"  # three may be thousands
+        pattern = rf"-?(?:0|[1-9]\d{{0,8}})(?:\.(?:{places}))?"
+    elif column.type == "timestamp" and column.format is None:
+        pattern = r"[12]\d{3}-\d\d-\d\d \d\d:\d\d:[0-5]\d"
+    else:
+        return False
+    if pc.match_substring_regex(values, rf"\A(?:{pattern})\z").false_count:
+        return False
+    with contextlib.suppress(pa.ArrowInvalid):
+        if column.type == "timestamp":
+            values.cast(pa.timestamp("s"))  # refuses the 30th of February
+        return True
+    return False
+
+
+def _likely_mark(texts: list[str], column: Column, habits: Habits) -> str | None:
+    """The decimal mark by which to read `1,234` and `1.234`, if the file gives it away."""
+    if habits.decimal_mark:
+        return habits.decimal_mark
+    proven = {next(iter(readings)) for readings in map(number_readings, texts) if len(readings) == 1}
+    if proven:
+        return proven.pop() if len(proven) == 1 else None
+    # Where commas part the fields, a point is a decimal point. A comma in a number may still be either.
+    plain = column.type == "integer" or not any("," in text for text in texts)
+    return "." if habits.delimiter == "," and plain else None
+
+
+def _standard(text: str, column: Column, habits: Habits, mark: str | None) -> str:
+    if column.type == "boolean":
+        return read_boolean(text)
+    if column.type in ("integer", "decimal", "float"):
+        return _standard_number(read_number(text, mark), column)
+    time = read_time(text, column.format)
+    if column.type == "date":
+        return time.date().isoformat()
+    if column.type == "timestamp":
+        return (time.astimezone(habits.zone) if time.tzinfo else time).replace(tzinfo=None).isoformat(" ")
+    return time.replace(tzinfo=time.tzinfo or habits.zone).astimezone(dt.UTC).isoformat(" ")
+
+
+def _standard_number(number: Decimal, column: Column) -> str:
+    if column.type == "integer":
+        if number != int(number) or not -(2**63) <= number < 2**63:
+            raise ValueError("is not a whole number that fits in 64 bits")
+        return str(int(number))
+    if column.type == "float":
+        if math.isinf(float(number)):
+            raise ValueError("is too large for a float")
+        return str(number)
+    whole, _, fraction = f"{number.copy_abs():f}".partition(".")
+    if column.places is not None and (len(fraction.rstrip("0")) > column.places or len(whole) > DIGITS - column.places):
+        raise ValueError(f"has over {DIGITS - column.places} digits or {column.places} decimals; use float or text")
+    if column.significant is not None and len((whole + fraction).strip("0")) > column.significant:
+        raise ValueError(f"has more than the {column.significant} digits that this database keeps; use float or text")
+    return f"{'-' if number.is_signed() else ''}{whole}.{fraction[: column.places]}".removesuffix(".")

@@ -1,0 +1,46 @@
+"""CSV as stampsync writes it: commas, LF, and quotes only where needed. Arrow's own writer quotes every string."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NEEDS_QUOTES = '[,"\r\n]'
+
+
+def csv_line(values: Iterable[str | None]) -> bytes:
+    texts = (value or "" for value in values)
+    fields = ('"' + text.replace('"', '""') + '"' if re.search(NEEDS_QUOTES, text) else text for text in texts)
+    return ",".join(fields).encode() + b"\n"
+
+
+def csv_lines(columns: Sequence[pa.StringArray], ending: bytes) -> bytes:
+    """Join the columns into rows, and follow each row with `ending`."""
+    fields = [_quoted(column) for column in columns]
+    if len(fields) == 1 and ending == b"\n":
+        # Alone on its line, an empty value is a blank line, and `\.` is where PostgreSQL stops reading.
+        fields[0] = pc.replace_substring_regex(fields[0].fill_null(""), r"^(\\\.|)$", r'"\1"', max_replacements=1)
+    fields[-1] = pc.binary_join_element_wise(fields[-1], ending.decode(), "", null_handling="replace")
+    return _characters(pc.binary_join_element_wise(*fields, ",", null_handling="replace"))
+
+
+def _quoted(column: pa.StringArray) -> pa.StringArray:
+    characters = _characters(column)
+    present = [mark for mark in ',"\r\n' if mark.encode() in characters]
+    if not present:
+        return column
+    escaped = pc.replace_substring(column, '"', '""') if '"' in present else column
+    needed = (
+        pc.match_substring(column, present[0]) if len(present) == 1 else pc.match_substring_regex(column, NEEDS_QUOTES)
+    )
+    return pc.if_else(needed, pc.binary_join_element_wise('"', escaped, '"', ""), column)
+
+
+def _characters(column: pa.StringArray) -> bytes:
+    """All of a column's values, end to end, as Arrow already holds them."""
+    _, offsets, data = column.buffers()
+    if not len(column) or data is None:
+        return b""
+    ends = memoryview(offsets).cast("B")[: 4 * (column.offset + len(column) + 1)].cast("i")
+    return bytes(data[ends[column.offset] : ends[-1]])

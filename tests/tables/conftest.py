@@ -1,0 +1,154 @@
+"""An archive to hand straight to a step, and real databases to load it into."""
+
+import contextlib
+import datetime as dt
+import glob
+import hashlib
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+import sqlalchemy as sa
+
+from stampsync.plugin import Delivered, Done, Job, Parked, Settings
+from stampsync_tables import Load, Merge
+
+NOW = dt.datetime(2024, 1, 15, 6, 30, tzinfo=ZoneInfo("America/Chicago"))
+AS_USER = {"user": "nobody"} if os.geteuid() == 0 else {}  # neither server runs as root
+NUMBERS = itertools.count()
+
+
+class Outcome:
+    def __init__(self, results):
+        self.done = [result for result in results if isinstance(result, Done)]
+        self.parked = {result.file.key: result.reason for result in results if isinstance(result, Parked)}
+        self.written = sum(done.rows_written for done in self.done)
+
+
+class Archive:
+    """Offers every file as new, as the engine does after a crash."""
+
+    def __init__(self, home):
+        self.home = home
+
+    def job(self, files, day=15, feed="sales"):
+        date, delivered = dt.date(2024, 1, day), []
+        for minute, (name, data) in enumerate(files.items()):
+            path = self.home / f"archived-{next(NUMBERS)}"
+            path.write_bytes(data.encode() if isinstance(data, str) else data)
+            values = {"feed": feed, "date": date, "now": NOW + dt.timedelta(minutes=minute), "name": name}
+            checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+            fetch = lambda path=path: contextlib.nullcontext(path)  # noqa: E731
+            delivered.append(Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch))
+        delivered.sort(key=lambda file: file.key)
+        return Job(feed, date, delivered, {"feed": feed, "date": date, "now": NOW}, self.home / "state")
+
+    def merge(self, files, day=15, feed="sales", **settings):
+        step = Merge(Settings({"to": "out.csv", **settings}, self.home))
+        return Outcome(list(step.run(self.job(files, day, feed))))
+
+    def load(self, database, files, day=15, feed="sales", **settings):
+        step = Load(Settings({"url": database.url, "table": "sales", **settings}, self.home))
+        return Outcome(list(step.run(self.job(files, day, feed))))
+
+    def merged(self, *contents, **settings):
+        """The merge of files that must all be accepted."""
+        assert not self.merge({f"{n}.csv": data for n, data in enumerate(contents)}, **settings).parked
+        return (self.home / "out.csv").read_bytes().decode()
+
+    def refusal(self, data, **settings):
+        return self.merge({"bad.csv": data}, **settings).parked["bad.csv"]
+
+
+class Database:
+    def __init__(self, url):
+        self.url = url
+        self.engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+        self.kind = self.engine.dialect.name
+
+    def run(self, statement):
+        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            result = connection.execute(sa.text(statement))
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def rows(self, columns="a, b"):
+        return sorted(self.run(f"SELECT {columns} FROM sales"), key=repr)
+
+    def columns(self):
+        inspector = sa.inspect(self.engine)
+        return [column["name"] for column in inspector.get_columns("sales")] if inspector.has_table("sales") else []
+
+
+def program(name):
+    places = [os.environ["PATH"], "/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+    return shutil.which(name, path=os.pathsep.join(places)) or pytest.fail(f"{name} is not installed")
+
+
+@contextlib.contextmanager
+def server(create, start, url):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as home, open(Path(home, "log"), "w") as log:
+        if AS_USER:
+            shutil.chown(home, "nobody")
+        create, start = (
+            [program(name), *rest] for name, *rest in (c.format(home=home, port=port).split() for c in (create, start))
+        )
+        subprocess.run(create, cwd=home, check=True, stdout=log, **AS_USER)
+        process = subprocess.Popen(start, cwd=home, stdout=log, stderr=log, **AS_USER)
+        try:
+            admin, deadline = Database(url.format(port=port)), time.monotonic() + 60
+            while True:
+                with contextlib.suppress(sa.exc.OperationalError):
+                    admin.run("SELECT 1")
+                    break
+                assert process.poll() is None, Path(log.name).read_text()
+                assert time.monotonic() < deadline, "the server did not start"
+                time.sleep(0.1)
+            yield admin
+        finally:
+            process.terminate()
+            process.wait()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with server(
+        "initdb -D {home}/data -U test -A trust -E UTF8 --no-locale --no-sync",
+        "postgres -D {home}/data -h 127.0.0.1 -p {port} -k {home} -F",
+        "postgresql://test@127.0.0.1:{port}/postgres",
+    ) as admin:
+        yield admin
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    # An empty sql_mode, as on old servers, cuts values short without an error.
+    with server(
+        "mariadb-install-db --no-defaults --datadir={home}/data --skip-test-db",
+        "mariadbd --no-defaults --datadir={home}/data --socket={home}/socket --bind-address=127.0.0.1 --port={port}"
+        " --skip-grant-tables --sql-mode=",
+        "mysql+pymysql://test@127.0.0.1:{port}/mysql",
+    ) as admin:
+        yield admin
+
+
+@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.servers) for name in ("postgres", "mariadb"))])
+def database(request, tmp_path):
+    if request.param == "sqlite":
+        return Database(f"sqlite:///{tmp_path}/warehouse.db")
+    admin, name = request.getfixturevalue(request.param), f"test{next(NUMBERS)}"
+    admin.run(f"CREATE DATABASE {name}")
+    return Database(f"{admin.url.rpartition('/')[0]}/{name}")
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return Archive(tmp_path)

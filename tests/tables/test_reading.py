@@ -1,0 +1,150 @@
+"""Files as people save them, and files that must be refused."""
+
+import csv
+import gzip
+import io
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from stampsync_tables import reader
+from stampsync_tables.options import Options
+from stampsync_tables.text import Malformed
+
+CLEAN = 'id,name,amount\n00601,"Müller, Jo",1.50\nNA,"say ""hi""",€5\n'
+
+
+def saved(delimiter=",", **dialect):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, **dialect).writerows(csv.reader(io.StringIO(CLEAN)))
+    return text.getvalue()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolon": saved(";"),
+    "tab": saved("\t"),
+    "pipe": saved("|"),
+    "all quoted": saved(";", quoting=csv.QUOTE_ALL),
+    "sep line": "sep=^\r\n" + saved("^"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "utf-16": saved("\t").encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": saved(),
+    "cr": saved(lineterminator="\r"),
+    "cr cr lf": saved(lineterminator="\r\r\n"),
+    "no final newline": CLEAN.rstrip(),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n"),
+    "rows of separators": ",,\n" + CLEAN.replace("\n", '\n,,\n,\n"", ,\n'),
+    "title": "Daily sales\n" + CLEAN,
+    "padded title": "Daily sales;;\n;;\n" + saved(";"),
+    "title with a comma": "Sales, January 2024\n\n" + CLEAN,
+    "title with another delimiter": "Sales, January 2024\n" + saved(";"),
+    "export details": "# Exported: today, 09:00\nUser:,jo\n" + CLEAN,
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "spaced header": CLEAN.replace("id,name", " id , name"),
+    "gzip": gzip.compress(saved(";").encode("utf-16"), mtime=0),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_file_reads_as_the_clean_one(archive, form):
+    assert archive.merged(SAVED[form]) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("id;amt, EUR\n1;2,5\n", 'id,"amt, EUR"\n1,"2,5"\n'),
+        ("id,tags\n1,a;b\n2,c;d\n", None),
+        ("name\nAl\nx;y\nBo\n", None),
+        ("#id,name\nx,y\n", None),
+        ("a,b\n", None),
+        ('a,b\n1,5" pipe\n2, x \n', 'a,b\n1,"5"" pipe"\n2, x \n'),
+        ('a,b\r\n1,"x\r\n\r\ny"\r\n,2\r\n', 'a,b\n1,"x\r\n\r\ny"\n,2\n'),
+        ("a;b\n\ufeff1;2\n", "a,b\n\ufeff1,2\n"),
+    ],
+)
+def test_lookalikes_are_kept(archive, data, expected):
+    assert archive.merged(data) == (expected or data)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        ("a,b\n1,2\n3\n", "line 3: this row has 1 field, but the header on line 1 has 2"),
+        ("a,b\nx,y,z\nx,y,z\n", "line 2: this row has 3 fields"),
+        ('Title\r\n\r\na,b\r\n1,"x\r\ny"\r\n\r\n3,4,\r\n', "line 7: this row has 3 fields"),
+        ('a,b\n1,2\n3,"cut\noff', "line 3: the file ends inside quotes"),
+        ('a,b\n1,"open\n2,"next"\n', "line 2: text follows a closing quote"),
+        ("name\nAl\nBo\nSmith, Jo\n", "line 4: this row has 2 fields"),
+        ("amount\n1,5\n2,5\n", "line 2: this row has 2 fields"),
+        ("a,b;c\n1,2;3\n", "line 1: the delimiter could be ',' or ';'"),
+        ("a, A\n1,2\n", "line 1: the header has 'A' twice"),
+        ("a,,b\n1,,2\n1,x,2\n", "line 3: column 2 has a value but no name"),
+        ('"a,b\n1,2\n', "line 1: the header has a quote"),
+        (" \n,,\n", "there is no header"),
+        (b"\xef\xbb\xbfa,b\n1,2\n3,\xe9\n", "mixes UTF-8 with another encoding"),
+        pytest.param(
+            "a,b\né,2\n".encode() + b"1,2\n" * 600_000 + b"3,\xe9\n", "line 600003: this is not utf-8", id="late"
+        ),
+        ("a,b\n1,2\n".encode("utf-16")[:-1], "this is not UTF-16"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-6], "damaged or cut off"),
+        (b"PK\x03\x04\x14\0\x06\0\x08\0\0\0" + bytes(range(256)), "not a text file"),
+        pytest.param("x" * (2 << 20), "first line is over 1 MiB", id="endless header"),
+        pytest.param('a,b\n1,"' + "x\n" * (9 << 20), "line 2: this row is over 16 MiB", id="endless row"),
+        pytest.param("a,b\r\n" + "1,2\r\n" * 500_000 + "3\r\n", "line 500002: ", id="far down"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_its_line(archive, data, reason):
+    assert reason in archive.refusal(data)
+    assert not (archive.home / "out.csv").exists()
+
+
+def test_the_first_accent_may_come_late(archive):
+    text = "a,b\n" + "1,2\n" * 600_000 + "3,café\n"
+    assert archive.merged(text.encode("cp1252")) == text
+
+
+def test_settings_override_detection(archive):
+    assert archive.merged("a,b;c\n1,2;3\n", delimiter=";") == '"a,b",c\n"1,2",3\n'
+    assert archive.merged("a,b\n1,Привет\n".encode("cp1251"), encoding="cp1251") == "a,b\n1,Привет\n"
+    assert archive.merged("Store,7\na,b,c\n1,2,3\n", header_line=2) == "a,b,c\n1,2,3\n"
+    assert archive.merged(",a\n0,x\n", rename={"": "index"}) == "index,a\n0,x\n"
+
+
+def strictly(body):
+    """What the standard library makes of rows below a header of two columns, or None if they are malformed."""
+    try:
+        rows = [row for row in csv.reader(io.StringIO(body, newline=""), strict=True) if any(map(str.strip, row))]
+    except csv.Error:
+        return None
+    return rows if all(len(row) == 2 for row in rows) else None
+
+
+FIELDS = st.sampled_from(["", "x", " ", "é", 'x"', '""', '"x"', '"x,"', '",x"', '"\n"', '"x\r\n"""', '"""x"",\r"', '"'])
+ROWS = st.tuples(FIELDS, st.just(","), FIELDS, st.sampled_from(["\n", "\n", "\r\n", "\r"])).map("".join)
+
+
+@settings(max_examples=400)
+@given(st.lists(ROWS, max_size=8).map("".join) | st.text('x,"\n\r ', max_size=20), st.integers(1, 40))
+@example('x,"a\nb"\nx","\n"\n', 3)
+def test_blocks_of_any_size_agree_with_the_standard_library(body, size):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reader, "BLOCK_SIZE", size)
+        path = Path(folder, "file.csv")
+        path.write_bytes(f"a,b\n{body}".encode())
+        file, rows = reader.Reader(path, Options(delimiter=",", encoding="utf-8")), []
+        try:
+            for block in file.blocks():
+                parsed = [list(row) for row in zip(*(c.to_pylist() for c in file.columns(block)), strict=True)]
+                if (tidy := file.tidy(block)) is not None:
+                    assert list(csv.reader(tidy.decode().splitlines())) == parsed
+                rows += parsed
+        except Malformed:
+            rows = None
+        assert rows == strictly(body)
