@@ -17,6 +17,8 @@ ROWS_COMPARED = 10
 
 class Header(NamedTuple):
     delimiter: str
+    spaced: bool
+    """Whether a space follows every delimiter, and so is part of it."""
     cells: list[str]
     line: int
     size: int
@@ -36,6 +38,7 @@ class Reading(NamedTuple):
     merit: tuple[float, ...]
     delimiter: str
     row: Row
+    spaced: bool
 
 
 def find_header(file: TextFile, options: Options) -> Header:
@@ -55,14 +58,16 @@ def find_header(file: TextFile, options: Options) -> Header:
         if others and others[0].merit == best.merit:
             problem = f"the delimiter could be {best.delimiter!r} or {others[0].delimiter!r}; set `delimiter`"
             raise Malformed(problem, 0, best.row.start)
-        delimiter, row = best.delimiter, best.row
+        _, delimiter, row, spaced = best
+        if spaced and (rows := _rows(lines, row.start, delimiter, spaced)):
+            row = rows[0]
     elif rows := _rows(lines, start, delimiters[0]):
-        delimiter, row = delimiters[0], rows[0]  # a table of one column
+        delimiter, row, spaced = delimiters[0], rows[0], False  # a table of one column
     elif sample.strip(b" \r\n" + delimiters.encode()):
         raise Malformed("the header has a quote that is not closed properly", 0, start)
     else:
         raise Malformed("there is no header")
-    return Header(delimiter, row.cells, row.start + 1, sum(map(len, lines[: row.end])))
+    return Header(delimiter, spaced, row.cells, row.start + 1, sum(map(len, lines[: row.end])))
 
 
 def _first_lines(file: TextFile, count: int) -> list[bytes]:
@@ -76,9 +81,9 @@ def _first_lines(file: TextFile, count: int) -> list[bytes]:
     return sample.splitlines(keepends=True)
 
 
-def _rows(lines: list[bytes], start: int, delimiter: str) -> list[Row]:
+def _rows(lines: list[bytes], start: int, delimiter: str, spaced: bool = False) -> list[Row]:
     """The first rows that are not blank, as far as this delimiter can read them."""
-    reader = csv.reader(map(bytes.decode, itertools.islice(lines, start, None)), delimiter=delimiter, strict=True)
+    reader = csv.reader(map(bytes.decode, lines[start:]), delimiter=delimiter, strict=True, skipinitialspace=spaced)
     rows, line, wide = [], start, 0
     with contextlib.suppress(csv.Error):
         for cells in reader:
@@ -105,7 +110,8 @@ def _read(rows: list[Row], delimiter: str, titles: bool) -> Reading | None:
         if numbers[0] or not (set_apart or (below and share >= 0.5 and not prose and not any(numbers))):
             return None
     merit = (share >= 0.5, share == 1 or not prose, -header.start, share, not prose, len(header.cells))
-    return Reading(merit, delimiter, header)
+    spaced = prose and any(row.filled > 1 for row in below) and all(map(_is_prose, below))
+    return Reading(merit, delimiter, header, spaced)
 
 
 def _is_title(row: Row, rows: list[Row]) -> bool:

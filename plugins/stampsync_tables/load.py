@@ -4,7 +4,6 @@ import contextlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,11 +12,13 @@ from stampsync_tables.database import blaming_the_file, connect, database_url, d
 from stampsync_tables.inserts import inserter_for
 from stampsync_tables.options import LoadOptions, fold
 from stampsync_tables.pipeline import convert_all
-from stampsync_tables.records import Records
+from stampsync_tables.records import Record, Records
 from stampsync_tables.sheets import Sheet, open_sheets, usual_first
 from stampsync_tables.target import FILE_KEY, Target
 from stampsync_tables.text import Malformed
 from stampsync_tables.values import Column
+
+GROUP_FILES, GROUP_BYTES = 200, 32 << 20
 
 
 def check(options: LoadOptions, folder: Path) -> None:
@@ -65,31 +66,24 @@ class Loader:
             yield Done(self.done, f"table {self.options.table} in {database}", self.rows, self.rows)
 
     def load_new_files(self) -> Iterator[Parked]:
-        """One transaction for each file."""
+        """Small files share a transaction, as committing one can take longer than loading it."""
         sheets = yield from self._prepare([file for file in self.job.files if file.new])
-        with contextlib.closing(convert_all(sheets, self.inserter.convert)) as converted:
-            for sheet, pieces in converted:
-                try:
-                    rows = self._load_file(sheet, pieces)
-                except Malformed as error:
-                    yield sheet.parked(error)
-                else:
-                    self.done.append(sheet.file)
-                    self.rows += rows
+        for group in _groups(sheets):
+            yield from self._load_group(group)
 
     def replace_table(self) -> Iterator[Parked]:
         """One transaction for the whole snapshot, so that nobody sees the table empty or half full."""
         with self.connection.begin():
-            superseded = any(record.date > self.job.date for record in self.records.of_table().values())
+            superseded = any(record.date > self.job.date for record in self.records.find().values())
         if superseded:
             self.done += self.job.files
             return
         sheets = yield from self._prepare(self.job.files)
         if self.options.snapshot == "file":
             sheets.sort(key=lambda sheet: sheet.file.values["now"])  # type: ignore[arg-type, return-value]
-        while sheets and (fault := self._load_snapshot(sheets[-1:] if self.options.snapshot == "file" else sheets)):
-            sheets.remove(fault[0])
-            yield fault[0].parked(fault[1])
+        while sheets and (faults := self._load_snapshot(sheets[-1:] if self.options.snapshot == "file" else sheets)):
+            yield from (sheet.parked(error) for sheet, error in faults.items())
+            sheets = [sheet for sheet in sheets if sheet not in faults]
         self.done += [sheet.file for sheet in sheets]
 
     def _prepare(self, files: Sequence[Delivered]) -> Generator[Parked, None, list[Sheet]]:
@@ -117,40 +111,72 @@ class Loader:
         with self.connection.begin():
             self.target.extend(lacking)
 
-    def _load_file(self, sheet: Sheet, pieces: Iterator[Any]) -> int:
-        with contextlib.ExitStack() as late, self.connection.begin():
-            earlier, wanted = self.records.find(sheet.file), self.records.wanted(sheet.file)
-            appending = self.options.replace == "nothing"
-            if earlier and (
-                earlier == wanted or earlier.date > wanted.date or (appending and earlier[:2] == wanted[:2])
-            ):
-                return 0
-            self.records.write(sheet.file, replacing=earlier is not None)
-            # Entered only now, as a clash over the record is no fault of the file; left after the commit,
-            # which is when deferred constraints are checked.
-            late.enter_context(blaming_the_file(self.connection))
-            if earlier and not appending:
-                table = self.target.file_ids()
-                self.connection.execute(table.delete().where(table.c[0] == self.records.id_of(sheet.file)))
-            return self.inserter.insert(sheet, pieces)
+    def _load_group(self, sheets: Sequence[Sheet]) -> Iterator[Parked]:
+        try:
+            self.rows += self._load_versions(sheets)
+            self.done += [sheet.file for sheet in sheets]
+        except Malformed as error:
+            if len(sheets) == 1:
+                yield sheets[0].parked(error)
+            else:
+                for sheet in sheets:
+                    yield from self._load_group([sheet])
 
-    def _load_snapshot(self, sheets: Sequence[Sheet]) -> tuple[Sheet, Malformed] | None:
-        """Make the table hold exactly these files, or change nothing and give the first that is at fault."""
+    def _load_versions(self, sheets: Sequence[Sheet]) -> int:
+        with contextlib.ExitStack() as until_committed, self.connection.begin():
+            earlier = self.records.find([sheet.file for sheet in sheets])
+            due = [sheet for sheet in sheets if self._is_due(sheet.file, earlier.get(self.records.id_of(sheet.file)))]
+            replaced = sorted(earlier.keys() & {self.records.id_of(sheet.file) for sheet in due})
+            self.records.write([sheet.file for sheet in due], replaced)
+            # A clash over the record is no fault of a file's. A deferred constraint, checked at the commit, is.
+            until_committed.enter_context(blaming_the_file(self.connection))
+            if replaced and self.options.replace == "file":
+                table = self.target.file_ids()
+                self.connection.execute(table.delete().where(table.c[0].in_(replaced)))
+            with contextlib.closing(convert_all(due, self.inserter.convert)) as converted:
+                return sum(self.inserter.insert(sheet, pieces) for sheet, pieces in converted)
+
+    def _is_due(self, file: Delivered, earlier: Record | None) -> bool:
+        if earlier is None:
+            return True
+        if earlier.date > self.job.date:  # a layout without the date gives a file's versions different dates
+            return False
+        if self.options.replace == "nothing":  # under new settings, the same rows would be appended again
+            return (earlier.date, earlier.checksum) != (self.job.date, file.checksum)
+        return earlier != self.records.wanted(file)
+
+    def _load_snapshot(self, sheets: Sequence[Sheet]) -> dict[Sheet, Malformed]:
+        """Make the table hold exactly these files, or change nothing and give those found at fault."""
         wanted = {self.records.id_of(sheet.file): self.records.wanted(sheet.file) for sheet in sheets}
         with self.connection.begin() as transaction:
-            if self.records.of_table() == wanted:
-                return None
+            if self.records.find() == wanted:
+                return {}
             self.records.clear()
+            self.records.write([sheet.file for sheet in sheets])
             self.connection.execute(self.target.table([]).delete())
             rows = 0
+            faults: dict[Sheet, Malformed] = {}
             with contextlib.closing(convert_all(sheets, self.inserter.convert)) as converted:
                 for sheet, pieces in converted:
-                    self.records.write(sheet.file, replacing=False)
                     try:
                         with blaming_the_file(self.connection):
-                            rows += self.inserter.insert(sheet, pieces)
+                            # After a fault the rest are only read, so that each bad file does not cost an attempt.
+                            rows += sum(0 for _ in pieces) if faults else self.inserter.insert(sheet, pieces)
                     except Malformed as error:
-                        transaction.rollback()
-                        return sheet, error
+                        faults[sheet] = error
+            if faults:
+                transaction.rollback()
+                return faults
         self.rows += rows
-        return None
+        return {}
+
+
+def _groups(sheets: Sequence[Sheet]) -> Iterator[list[Sheet]]:
+    group: list[Sheet] = []
+    for sheet in sheets:
+        if group and (len(group) == GROUP_FILES or sum(each.file.size for each in (*group, sheet)) > GROUP_BYTES):
+            yield group
+            group = []
+        group.append(sheet)
+    if group:
+        yield group

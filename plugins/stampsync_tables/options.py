@@ -27,6 +27,8 @@ class Options(Struct, frozen=True, kw_only=True):
     delimiter: str | None = None
     encoding: str | None = None
     header_line: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    total_row: Literal["refuse", "skip", "keep"] = "refuse"
+    nulls: list[str] = []
     decimal_mark: Literal[".", ","] | None = None
 
 

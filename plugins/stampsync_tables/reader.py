@@ -5,8 +5,6 @@ either of them refuses goes to the standard library's strict reader, which has t
 """
 
 import csv
-import functools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from stampsync.plugin import counted
+from stampsync_tables.boundaries import before_total, end_of_rows
 from stampsync_tables.header import find_header
 from stampsync_tables.options import Options
 from stampsync_tables.text import Malformed, TextFile
@@ -38,6 +37,7 @@ class Reader:
         self.file = TextFile(path, options.encoding)
         self.header = find_header(self.file, options)
         self.delimiter, self.width = self.header.delimiter, len(self.header.cells)
+        self.total_row = options.total_row
         if self.width > MAX_COLUMNS:
             raise Malformed(f"there are {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
 
@@ -46,17 +46,21 @@ class Reader:
         rest = b""
         for chunk in self.file.chunks(BLOCK_SIZE):
             text, skip = rest + chunk[skip:], max(0, skip - len(chunk))
-            if end := _end_of_rows(text, self.delimiter):
+            end = end_of_rows(text, self.delimiter + " " * self.header.spaced)
+            if end := self._before_total(text, end):  # a total is held back until it proves not to be the last row
                 yield Block(text[:end], offset)
             rest, offset = text[end:], offset + end
             if len(rest) > MAX_ROW:
                 raise Malformed(f"this row is over {MAX_ROW >> 20} MiB long; is a quote left open?", offset)
-        if rest:
-            yield Block(rest, offset)
+        end = self._before_total(rest, len(rest))
+        if end:
+            yield Block(rest[:end], offset)
+        if end < len(rest) and self.total_row == "refuse":
+            raise Malformed('the last row looks like a total; set `total_row` to "skip" or "keep"', offset + end)
 
     def tidy(self, block: Block) -> bytes | None:
         """The block as merge would write it, if that needs no parsing: one line a row, and no needless quotes."""
-        if self.delimiter != "," or not 1 < self.width <= MAX_TIDY_COLUMNS:
+        if self.delimiter != "," or self.header.spaced or not 1 < self.width <= MAX_TIDY_COLUMNS:
             return None
         first = r'(?:[!#-+\--~][^,"\r\n]*|"[^,"\r\n]*,(?:[^"\r\n]|"")*")'  # not blank, so neither is the row
         field = r'(?:[^,"\r\n]*|"[^,"\r\n]*(?:,|"")(?:[^"\r\n]|"")*")'
@@ -68,7 +72,8 @@ class Reader:
         """The fields as typed, less the blank rows."""
         mark = rf"\x{ord(self.delimiter):02x}"
         field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        if b'"' not in block.text or _matches(block.text, rf"{field}(?:[{mark}\r\n]{field})*"):
+        rows_of_fields = rf"{field}(?:[{mark}\r\n]{field})*"
+        if not self.header.spaced and (b'"' not in block.text or _matches(block.text, rows_of_fields)):
             try:
                 return _without_blank_rows(self._parse(block.text))
             except pa.ArrowInvalid:
@@ -79,6 +84,9 @@ class Reader:
     def fault(self, block: Block, row: int, problem: str) -> Malformed:
         """The error for one row of `columns`."""
         return Malformed(problem, block.offset, [line for line, _ in self._rows(block)][row])
+
+    def _before_total(self, text: bytes, end: int) -> int:
+        return end if self.total_row == "keep" else before_total(text, end, self.delimiter)
 
     def _parse(self, text: bytes) -> list[pa.StringArray]:
         names = [str(index) for index in range(self.width)]
@@ -95,7 +103,8 @@ class Reader:
     def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, with the number of the block's lines before it."""
         lines = map(bytes.decode, block.text.splitlines(keepends=True))
-        reader, line = csv.reader(lines, delimiter=self.delimiter, strict=True), 0
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self.header.spaced)
+        line = 0
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
@@ -122,25 +131,3 @@ def _without_blank_rows(columns: list[pa.StringArray]) -> list[pa.StringArray]:
         if not blank.true_count:
             return columns
     return [column.filter(pc.invert(blank)) for column in columns]
-
-
-def _end_of_rows(text: bytes, delimiter: str) -> int:
-    """Where the last whole row ends, in text that starts at the start of a row."""
-    last_quote = text.rfind(b'"')
-    if last_quote < 0:
-        return max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-    closing_quote, rows = _row_patterns(delimiter)
-    # Scanning the whole block would take longer than parsing it, so start from a place known to be outside quotes.
-    known = closing_quote.search(text, max(0, last_quote - 2048))
-    for start in (known.end(), 0) if known else (0,):
-        if found := rows.match(text, start):
-            return found.end()
-    return 0
-
-
-@functools.cache
-def _row_patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    ends = re.escape(delimiter) + r"\r\n"
-    quoted, stray_quote = rf'(?<![^{ends}])"(?>(?:[^"]+|"")*)"', rf'(?<=[^{ends}])"'
-    rows = rf'(?:(?>(?:[^"\r\n]+|{quoted}|{stray_quote})*)[\r\n])+'
-    return re.compile(rf'[^"{ends}]"(?=[{ends}])'.encode()), re.compile(rows.encode())

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -39,8 +40,6 @@ class Records:
         shaping = [getattr(target.options, key) for key in Options.__struct_fields__]
         self._settings = hashlib.sha256(msgspec.json.encode(shaping, order="sorted")).hexdigest()[:16]
         self._of_table = self.table.c.table_name == target.name
-        self._of_file = self.table.c.id == sa.bindparam("file_id")
-        self._select = sa.select(*self.table.c[Record._fields]).where(self._of_file).with_for_update()
 
     def id_of(self, file: Delivered) -> int:
         """The same for every version of a file, and known without asking, so that it outlives this record."""
@@ -50,28 +49,30 @@ class Records:
     def wanted(self, file: Delivered) -> Record:
         return Record(self.job.date, file.checksum, self._settings)
 
-    def find(self, file: Delivered) -> Record | None:
-        row = self.connection.execute(self._select, {"file_id": self.id_of(file)}).first()
-        return Record(*row) if row else None
-
-    def of_table(self) -> dict[int, Record]:
-        query = sa.select(self.table.c.id, *self.table.c[Record._fields]).where(self._of_table).with_for_update()
+    def find(self, files: Sequence[Delivered] | None = None) -> dict[int, Record]:
+        """By id: what is recorded of these files, or of all that are in the table."""
+        chosen = self._of_table if files is None else self.table.c.id.in_([self.id_of(file) for file in files])
+        query = sa.select(self.table.c.id, *self.table.c[Record._fields]).where(chosen).with_for_update()
         return {row[0]: Record(*row[1:]) for row in self.connection.execute(query)}
 
-    def write(self, file: Delivered, replacing: bool) -> None:
-        """If two runs both found no record, the primary key stops the second."""
-        if replacing:
-            self.connection.execute(self.table.delete().where(self._of_file), {"file_id": self.id_of(file)})
-        names = {"table_name": self.table_name, "feed": self.job.feed, "file": valid_unicode(file.key)}
-        self.connection.execute(self.table.insert(), {"id": self.id_of(file), **names, **self.wanted(file)._asdict()})
+    def write(self, files: Sequence[Delivered], replaced: Sequence[int] = ()) -> None:
+        """If two runs both found no record of a file, the primary key stops the second."""
+        if replaced:
+            self.connection.execute(self.table.delete().where(self.table.c.id.in_(replaced)))
+        self._insert([(self.id_of(file), self.job.feed, valid_unicode(file.key), *self.wanted(file)) for file in files])
 
-    def recover(self, rows: sa.Table) -> None:
+    def recover(self, file_ids: sa.Table) -> None:
         """If the table was restored without this record, note whose rows it has, so that they are not doubled."""
         if self.connection.scalar(sa.select(self.table.c.id).where(self._of_table).limit(1)) is None:
-            unknown = {"feed": "", "file": "", **Record(dt.date(1970, 1, 1), "", "")._asdict()}
-            for name in self.connection.scalars(sa.select(rows.c[0]).where(rows.c[0].is_not(None)).distinct()).all():
-                if self.connection.execute(self._select, {"file_id": name}).first() is None:
-                    self.connection.execute(self.table.insert(), {"id": name, "table_name": self.table_name, **unknown})
+            column = file_ids.c[0]
+            query = sa.select(column).where(column.is_not(None), column.not_in(sa.select(self.table.c.id))).distinct()
+            self._insert([(found, "", "", dt.date(1970, 1, 1), "", "") for found in self.connection.scalars(query)])
 
     def clear(self) -> None:
         self.connection.execute(self.table.delete().where(self._of_table))
+
+    def _insert(self, rows: Sequence[tuple[object, ...]]) -> None:
+        if rows:
+            names = ("table_name", "id", "feed", "file", *Record._fields)
+            values = [dict(zip(names, (self.table_name, *row), strict=True)) for row in rows]
+            self.connection.execute(self.table.insert(), values)

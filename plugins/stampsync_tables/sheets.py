@@ -38,7 +38,7 @@ class Sheet:
                 raise Malformed(f"`types` or `formats` names '{name}', which is not a column; {advice}")
         now = file.values["now"]
         zone = now.tzinfo if isinstance(now, dt.datetime) else None
-        self._habits = Habits(zone, options.decimal_mark, self.reader.delimiter)
+        self._habits = Habits(zone, options.decimal_mark, self.reader.delimiter, options.nulls)
         self.layout: dict[str, Column] = {}
         self.constants: list[str | None] = []
         """The values of the added columns."""

@@ -5,6 +5,7 @@ import datetime as dt
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -41,12 +42,17 @@ class Habits(NamedTuple):
     zone: dt.tzinfo | None
     decimal_mark: str | None
     delimiter: str
+    nulls: Collection[str] = ()
 
 
 def standardize(values: pa.StringArray, column: Column, habits: Habits) -> pa.StringArray:
     """Text stays as typed. In any other column an empty value is null."""
-    if column.type == "text" or _already_standard(values, column, habits):
+    if column.type == "text":
         return values
+    if habits.nulls:
+        values = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), pa.array(habits.nulls)), "", values)
+    if _already_standard(values, column, habits):
+        return pc.if_else(pc.equal(values, ""), None, values)
     encoded = values.dictionary_encode()
     distinct: list[str] = encoded.dictionary.to_pylist()
     if column.type == "other":
@@ -82,11 +88,11 @@ def _already_standard(values: pa.StringArray, column: Column, habits: Habits) ->
         pattern = r"[12]\d{3}-\d\d-\d\d \d\d:\d\d:[0-5]\d"
     else:
         return False
-    if pc.match_substring_regex(values, rf"\A(?:{pattern})\z").false_count:
+    if pc.match_substring_regex(values, rf"\A(?:{pattern})?\z").false_count:
         return False
     with contextlib.suppress(pa.ArrowInvalid):
         if column.type == "timestamp":
-            values.cast(pa.timestamp("s"))  # refuses the 30th of February
+            values.filter(pc.not_equal(values, "")).cast(pa.timestamp("s"))  # refuses the 30th of February
         return True
     return False
 

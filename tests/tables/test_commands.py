@@ -12,7 +12,7 @@ MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/sales_{date:%Y%m%d}.csv"\n
 KILLED = """
 import os, signal, sys
 from stampsync.cli import main
-from stampsync_tables import load, output
+from stampsync_tables import inserts, load, output
 
 def die(*_, **__):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -21,9 +21,12 @@ def dying_pieces(pieces):
     yield next(pieces)
     die()
 
-load_file = load.Loader._load_file
+def dying(insert):
+    return lambda self, sheet, pieces: insert(self, sheet, dying_pieces(pieces))
+
 if sys.argv[1] == "in mid-load":
-    load.Loader._load_file = lambda self, sheet, pieces: load_file(self, sheet, dying_pieces(pieces))
+    for inserter in inserts.Inserter.__subclasses__():
+        inserter.insert = dying(inserter.insert)
 elif sys.argv[1] == "after the commit":
     load.Loader.result = die
 else:

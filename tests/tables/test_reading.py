@@ -47,6 +47,7 @@ SAVED = {
     "export details": "# Exported: today, 09:00\nUser:,jo\n" + CLEAN,
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "spaced header": CLEAN.replace("id,name", " id , name"),
+    "space after each comma": 'id, "name", amount\n00601, "Müller, Jo", 1.50\nNA, "say ""hi""", €5\n',
     "gzip": gzip.compress(saved(";").encode("utf-16"), mtime=0),
 }
 
@@ -64,6 +65,8 @@ def test_a_saved_file_reads_as_the_clean_one(archive, form):
         ("name\nAl\nx;y\nBo\n", None),
         ("#id,name\nx,y\n", None),
         ("a,b\n", None),
+        ("a,b\nTotal,\nTotal,2\n", None),
+        ('a,b,c\n1,2,"x\nTotal,,"\n', None),
         ('a,b\n1,5" pipe\n2, x \n', 'a,b\n1,"5"" pipe"\n2, x \n'),
         ('a,b\r\n1,"x\r\n\r\ny"\r\n,2\r\n', 'a,b\n1,"x\r\n\r\ny"\n,2\n'),
         ("a;b\n\ufeff1;2\n", "a,b\n\ufeff1,2\n"),
@@ -115,6 +118,14 @@ def test_settings_override_detection(archive):
     assert archive.merged("a,b\n1,Привет\n".encode("cp1251"), encoding="cp1251") == "a,b\n1,Привет\n"
     assert archive.merged("Store,7\na,b,c\n1,2,3\n", header_line=2) == "a,b,c\n1,2,3\n"
     assert archive.merged(",a\n0,x\n", rename={"": "index"}) == "index,a\n0,x\n"
+
+
+@pytest.mark.parametrize("ending", ["", "\r\n", "\n;;\n"])
+def test_a_total_is_neither_added_nor_dropped_unasked(archive, ending):
+    data = "a;b;c\nx;y;2\nTotal;;2" + ending
+    assert "line 3: the last row looks like a total" in archive.refusal(data)
+    assert archive.merged(data, total_row="skip") == "a,b,c\nx,y,2\n"
+    assert archive.merged(data, total_row="keep") == "a,b,c\nx,y,2\nTotal,,2\n"
 
 
 def strictly(body):

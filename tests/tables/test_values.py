@@ -59,6 +59,7 @@ def test_what_settles_an_ambiguity(archive):
     assert archive.merged(column(["1.234", "2,5"]), **decimal) == "n,v\n1,1234\n1,2.5\n"
     assert archive.merged(column(["1.234"]), decimal_mark=",", **decimal) == "n,v\n1,1234\n"
     assert archive.merged(column(["01/02/2024"]), formats={"v": "%d/%m/%Y"}, **date) == "n,v\n1,2024-02-01\n"
+    assert archive.merged(column(["n/a", "2"]), nulls=["n/a", "1"], **decimal) == "n,v\n1,\n1,2\n"
     assert "does not fit" in archive.refusal(column(["01/15/2024"]), formats={"v": "%d/%m/%Y"}, **date)
     assert "as its decimal mark" in archive.refusal(column(["1.5"]), decimal_mark=",", **decimal)
 
