@@ -1,5 +1,6 @@
 """All that a plugin may import: hooks, contracts, events and errors."""
 
+from stampsync.plugin.buckets import Bucket, BucketStore, Damaged, Upload
 from stampsync.plugin.errors import (
     Absent,
     ConfigError,
@@ -29,8 +30,11 @@ __all__ = [
     "Absent",
     "Backend",
     "Backends",
+    "Bucket",
+    "BucketStore",
     "Claim",
     "ConfigError",
+    "Damaged",
     "Delivered",
     "Destination",
     "Digest",
@@ -56,6 +60,7 @@ __all__ = [
     "Summary",
     "Template",
     "Unreachable",
+    "Upload",
     "checksum_of",
     "counted",
     "explain",

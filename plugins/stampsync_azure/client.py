@@ -1,0 +1,96 @@
+"""From a URL, a feed's options and the environment to a container client."""
+
+import os
+import re
+from typing import Annotated, Any
+
+from azure.storage.blob import ContainerClient, ExponentialRetry
+from msgspec import Meta, Struct
+
+from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_duration
+from stampsync_azure.container import Container
+
+_URL = re.compile(
+    r"\w+://(?P<container>[$a-z0-9-]+)(@(?P<account>[a-z0-9]+)(\.(dfs|blob)\.(?P<cloud>[\w.-]+))?)?(/(?P<root>[^?]*))?"
+)
+_DOWNLOAD_BYTES = 8 << 20
+
+
+class Options(Struct):
+    connection_string: str | None = None
+    account: str | None = None
+    account_key: str | None = None
+    sas_token: str | None = None
+    endpoint_url: str | None = None
+    timeout: str | float = "60s"
+    retries: Annotated[int, Meta(ge=0, le=20)] = 3
+    trust_server: bool = False
+
+
+def open_store(url: str, settings: Settings) -> BucketStore:
+    options, url = settings.read(Options), url.rstrip("/")
+    if not (parts := _URL.fullmatch(url)):
+        raise ConfigError(
+            "an Azure URL has the form az://container/path or abfss://container@account.dfs.core.windows.net/path, "
+            "with the container in lower case; credentials go in the feed's options"
+        )
+    options.account = parts["account"] or options.account
+    if options.connection_string and options.account not in (None, _account_of(options.connection_string)):
+        raise ConfigError(f"connection_string: it is not for the account '{options.account}'")
+    if not (timeout := parse_duration(options.timeout)):
+        raise ConfigError("timeout: it must be more than 0")
+    _fill_from_environment(options)
+    container = Container(
+        parts["container"], lambda: _connect(parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
+    )
+    return BucketStore(url, container, parts["root"] or "", options.trust_server)
+
+
+def _fill_from_environment(options: Options) -> None:
+    """Take credentials from the environment, unless the feed has its own or names another account."""
+    account = os.environ.get("AZURE_STORAGE_ACCOUNT") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+    shared = os.environ.get("AZURE_STORAGE_CONNECTION_STRING")
+    if not (options.connection_string or options.account_key or options.sas_token or options.endpoint_url):
+        if shared and options.account in (None, _account_of(shared)):
+            options.connection_string = shared
+        elif options.account in (None, account):
+            options.account_key = os.environ.get("AZURE_STORAGE_KEY")
+            options.sas_token = os.environ.get("AZURE_STORAGE_SAS_TOKEN")
+    options.account = options.account or account
+
+
+def _account_of(connection_string: str) -> str | None:
+    try:
+        return ContainerClient.from_connection_string(connection_string, "any").account_name
+    except ValueError:
+        return None
+
+
+def _connect(container: str, cloud: str, options: Options, timeout: float) -> ContainerClient:
+    tuning: dict[str, Any] = {
+        # The SDK would wait 15 s before its first retry.
+        "retry_policy": ExponentialRetry(0, increment_base=2, retry_total=options.retries, random_jitter_range=1),
+        "connection_timeout": min(timeout, 10),
+        "read_timeout": timeout,
+        "max_single_get_size": _DOWNLOAD_BYTES,
+        "max_chunk_get_size": _DOWNLOAD_BYTES,
+    }
+    if options.connection_string:
+        return ContainerClient.from_connection_string(options.connection_string, container, **tuning)
+    if not (options.endpoint_url or options.account):
+        raise Unreachable(
+            f"az://{container}: no storage account is named; set AZURE_STORAGE_CONNECTION_STRING, "
+            "AZURE_STORAGE_ACCOUNT, or the feed's option 'account'"
+        )
+    endpoint = options.endpoint_url or f"https://{options.account}.blob.{cloud}"
+    return ContainerClient(endpoint, container, _credential(options), **tuning)
+
+
+def _credential(options: Options) -> Any:
+    if options.account_key and options.account:
+        return {"account_name": options.account, "account_key": options.account_key}
+    if secret := options.account_key or options.sas_token:
+        return secret
+    with needs_extra("azure"):
+        from azure.identity import DefaultAzureCredential
+    return DefaultAzureCredential()

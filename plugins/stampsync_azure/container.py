@@ -1,0 +1,195 @@
+"""The Blob service's requests, and what their failures mean."""
+
+import base64
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from azure.core import MatchConditions
+from azure.core.exceptions import AzureError, HttpResponseError
+from azure.storage.blob import BlobBlock, BlobPrefix, BlobProperties, BlobType, ContainerClient
+
+from stampsync.plugin import (
+    Absent,
+    Bucket,
+    Damaged,
+    Entry,
+    NameTaken,
+    NotReady,
+    StampsyncError,
+    Unreachable,
+    Upload,
+    redact,
+)
+
+_MEANINGS: Mapping[str, type[StampsyncError]] = {
+    "AccountIsDisabled": Unreachable,
+    "AuthenticationFailed": Unreachable,
+    "AuthorizationFailure": Unreachable,
+    "ContainerBeingDeleted": Unreachable,
+    "ContainerNotFound": Unreachable,
+    "BlobNotFound": Absent,
+    "BlobAlreadyExists": NameTaken,
+    "ConditionNotMet": NotReady,
+    "Md5Mismatch": Damaged,
+}
+
+
+class Container(Bucket):
+    def __init__(self, name: str, connect: Callable[[], ContainerClient]) -> None:
+        self._name, self._connect = name, connect
+        self._client: ContainerClient | None = None
+        self._connecting = threading.Lock()
+
+    def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
+        folders = set()
+        with self.client(otherwise=Unreachable) as client:
+            for blob in client.walk_blobs(prefix or None, include=["metadata"], results_per_page=page):
+                if not isinstance(blob, BlobPrefix) and not _is_folder(blob):
+                    yield self._entry(blob.name, blob)
+                elif (key := blob.name if blob.name.endswith("/") else f"{blob.name}/") not in folders:
+                    folders.add(key)  # A folder may be listed both as a prefix and as a blob.
+                    yield Entry(key, "folder")
+
+    def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
+        with contextlib.suppress(Absent), self.client() as client:
+            blob = client.get_blob_client(key).get_blob_properties()
+            return Entry(key, "folder") if _is_folder(blob) else self._entry(key, blob), blob.metadata
+        return None
+
+    def get(self, key: str, identity: str | None = None) -> Iterator[bytes]:
+        with self.client() as client:
+            # The SDK ties later ranges to the first one's ETag. By default it would unpack a gzipped blob.
+            download = client.download_blob(key, decompress=False)
+            if identity and _etag(download.properties) != identity:
+                raise NotReady("it was replaced")
+            yield from download.chunks()
+
+    def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
+        try:
+            with self.client(unmet=NameTaken) as client:
+                client.get_blob_client(key).upload_blob(data, metadata=dict(metadata), overwrite=False, **_checked(md5))
+        except NameTaken:
+            if self.head(key):
+                raise
+            blocks = _Blocks(self, key, metadata)  # To Azurite's Put Blob, an abandoned upload holds the name.
+            if data:
+                blocks.add(1, data, md5)
+            blocks.commit()
+
+    def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
+        return _Blocks(self, key, metadata)
+
+    def delete(self, key: str, identity: str) -> None:
+        try:
+            with self.client() as client:
+                client.delete_blob(key, etag=identity, match_condition=MatchConditions.IfNotModified)
+        except NotReady:
+            if self.head(key):  # A blob that is gone fails the condition too.
+                raise
+
+    def purge(self, key: str) -> None:
+        with contextlib.suppress(Absent), self.client() as client:
+            client.delete_blob(key)
+
+    def can_name(self, key: str) -> bool:
+        # The service reads a backslash as a slash, and drops a dot that ends a name.
+        return super().can_name(key) and "\\" not in key and "./" not in f"{key}/"
+
+    def close(self) -> None:
+        with self._connecting:
+            if self._client:
+                self._client.close()
+            self._client = None
+
+    @contextlib.contextmanager
+    def client(
+        self, unmet: type[StampsyncError] = NotReady, otherwise: type[StampsyncError] = StampsyncError
+    ) -> Iterator[ContainerClient]:
+        """Lend the client. A failed condition raises `unmet`, and a refusal of no known kind `otherwise`."""
+        try:
+            yield self._connected()
+        except AzureError as error:
+            kind, reason = _meaning(error, otherwise)
+            if kind is NotReady:
+                raise unmet("it was replaced") from None
+            raise kind(redact(f"az://{self._name}: {reason}")) from None
+
+    def _connected(self) -> ContainerClient:
+        with self._connecting:
+            try:
+                self._client = self._client or self._connect()
+            except ValueError as error:
+                raise Unreachable(redact(f"az://{self._name}: {error}")) from None
+            return self._client
+
+    def _entry(self, key: str, blob: BlobProperties) -> Entry:
+        modified_ns, created = int(blob.last_modified.timestamp()) * 10**9, blob.creation_time
+        return Entry(
+            key,
+            "file",
+            blob.size,
+            modified_ns,
+            _etag(blob),
+            changed_ns=modified_ns,
+            sees_writers=blob.blob_type == BlobType.BLOCKBLOB and self._hides_unfinished_blobs,
+            created_ns=int(created.timestamp()) * 10**9 if created else None,
+        )
+
+    @functools.cached_property
+    def _hides_unfinished_blobs(self) -> bool:
+        """In a Data Lake account a file is listed from its creation, and grows."""
+        try:
+            return not self._connected().get_account_information().get("is_hns_enabled")
+        except HttpResponseError:
+            return False
+
+
+class _Blocks(Upload):
+    """Uncommitted blocks cannot be withdrawn. The service drops them when the name is committed, or in a week."""
+
+    def __init__(self, container: Container, key: str, metadata: Mapping[str, str]) -> None:
+        self._container, self._key, self._metadata = container, key, dict(metadata)
+        self._series = os.urandom(12).hex()  # Two uploads to one name must not mix their blocks.
+        self._numbers: set[int] = set()
+
+    def add(self, number: int, data: bytes, md5: bytes) -> bool:
+        with self._container.client() as client:
+            reply = client.get_blob_client(self._key).stage_block(self._block_id(number), data, **_checked(md5))
+        self._numbers.add(number)
+        return bool(reply.get("content_md5") == md5)
+
+    def commit(self) -> None:
+        blocks = [BlobBlock(self._block_id(number)) for number in sorted(self._numbers)]
+        with self._container.client(unmet=NameTaken) as client:
+            blob = client.get_blob_client(self._key)
+            blob.commit_block_list(blocks, metadata=self._metadata, match_condition=MatchConditions.IfMissing)
+
+    def _block_id(self, number: int) -> str:
+        return f"{self._series}{number:06}"
+
+
+def _meaning(error: AzureError, otherwise: type[StampsyncError]) -> tuple[type[StampsyncError], str]:
+    status, code = getattr(error, "status_code", None), getattr(error, "error_code", None) or ""
+    code, reason = getattr(code, "value", code), str(error.message).partition("\n")[0]
+    if not status or status < 300 or status in (401, 429) or status >= 500:
+        return Unreachable, reason
+    if code == "InvalidOperation" and "contentMD5" in reason:  # Azurite's word for Md5Mismatch.
+        return Damaged, reason
+    return _MEANINGS.get(code, otherwise), f"{reason} ({code or status})"
+
+
+def _checked(md5: bytes) -> dict[str, Any]:
+    return {"headers": {"Content-MD5": base64.b64encode(md5).decode()}}
+
+
+def _etag(blob: BlobProperties) -> str:
+    """A listing leaves out the quotes that a header has."""
+    return '"{}"'.format(blob.etag.strip('"'))
+
+
+def _is_folder(blob: BlobProperties) -> bool:
+    return not blob.size and any(name.lower() == "hdi_isfolder" for name in blob.metadata or ())

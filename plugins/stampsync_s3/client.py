@@ -1,0 +1,62 @@
+"""From a URL and a feed's options to a boto3 client."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import boto3
+from botocore.config import Config
+from botocore.handlers import add_expect_header
+from msgspec import Meta, Struct
+
+from stampsync.plugin import BucketStore, ConfigError, Settings, parse_duration
+from stampsync_s3.bucket import S3Bucket
+
+
+class Options(Struct):
+    endpoint_url: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+    session_token: str | None = None
+    ca_bundle: str | None = None
+    addressing_style: Literal["auto", "path", "virtual"] = "auto"
+    timeout: str | float = "60s"
+    retries: Annotated[int, Meta(ge=0, le=20)] = 3
+    trust_server: bool = False
+
+
+def open_store(url: str, settings: Settings) -> BucketStore:
+    options = settings.read(Options)
+    name, _, root = url.partition("://")[2].rstrip("/").partition("/")
+    if not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
+        raise ConfigError("an S3 URL has the form s3://bucket/path; credentials go in the feed's options")
+    if bool(options.access_key_id) != bool(options.secret_access_key):
+        raise ConfigError("access_key_id and secret_access_key must be given together")
+    if not (timeout := parse_duration(options.timeout)):
+        raise ConfigError("timeout: it must be more than 0")
+    bucket = S3Bucket(name, lambda: _connect(options, settings, timeout))
+    return BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
+
+
+def _connect(options: Options, settings: Settings, timeout: float) -> Any:
+    session = boto3.Session(
+        options.access_key_id, options.secret_access_key, options.session_token, profile_name=options.profile
+    )
+    # Asking leave before sending a body would add a round trip to every file.
+    session.events.unregister("before-call.s3", add_expect_header)
+    # Every body goes with a signed MD5, so hashing it twice more would add nothing.
+    s3: dict[str, object] = {"payload_signing_enabled": False}
+    if options.addressing_style != "auto":
+        s3["addressing_style"] = options.addressing_style
+    config = Config(
+        s3=s3,
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+        connect_timeout=min(timeout, 10),
+        read_timeout=timeout,
+        retries={"mode": "standard", "total_max_attempts": options.retries + 1},
+        max_pool_connections=64,
+    )
+    verify = str(settings.folder / options.ca_bundle) if options.ca_bundle else None
+    return session.client("s3", options.region, endpoint_url=options.endpoint_url, verify=verify, config=config)

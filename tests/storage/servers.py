@@ -1,0 +1,238 @@
+"""Real servers on loopback, each with a way to send and see files that does not go through stampsync."""
+
+import base64
+import contextlib
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from pathlib import Path
+
+SECRET = "test-secret-7c41e9"
+AZURE_KEY = base64.b64encode(SECRET.encode()).decode()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def program(name):
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    assert found, f"{name} is not on PATH"
+    return found
+
+
+class Server:
+    """Use it in a `with`. `place()` gives the URL of a new, empty root."""
+
+    env = {}
+
+    def __init__(self, home):
+        self.home, self.port = Path(home), free_port()
+        self.home.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self):
+        log = self.home / "server.log"
+        with log.open("w") as output:
+            command, env = self.command(), os.environ | self.env
+            self.process = subprocess.Popen(command, cwd=self.home, env=env, stdout=output, stderr=output)
+        deadline = time.monotonic() + 120
+        while not self.answers():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.__exit__()
+                raise AssertionError(f"{command[0]} did not start: {log.read_text()}")
+            time.sleep(0.1)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def answers(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+    def through(self, url, port):
+        """The URL and options that reach a place by way of another port."""
+        return url, self.options(port)
+
+
+class S3(Server):
+    def __enter__(self):
+        import boto3
+
+        keys = {"aws_access_key_id": "testkey", "aws_secret_access_key": SECRET}
+        self.client = boto3.client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{self.port}", **keys)
+        super().__enter__()
+        self.client.list_buckets()  # This retries while the server is warming up.
+        return self
+
+    def options(self, port=None, secret=SECRET):
+        keys = {"access_key_id": "testkey", "secret_access_key": secret, "region": "us-east-1"}
+        return {"endpoint_url": f"http://127.0.0.1:{port or self.port}", **keys}
+
+    def place(self):
+        self.client.create_bucket(Bucket=(bucket := f"b{uuid.uuid4().hex}"))
+        return f"s3://{bucket}/root"
+
+    def write(self, url, path, data, **extra):
+        self.client.put_object(Bucket=url.split("/")[2], Key=f"root/{path}", Body=data, **extra)
+
+    def files(self, url):
+        """Everything in the bucket, unfinished uploads too."""
+        bucket = {"Bucket": url.split("/")[2]}
+        keys = self.client.get_paginator("list_objects_v2").paginate(**bucket).search("Contents[].Key || `[]`")
+        files = {key.removeprefix("root/"): self.client.get_object(**bucket, Key=key)["Body"].read() for key in keys}
+        uploads = self.client.list_multipart_uploads(**bucket).get("Uploads", [])
+        return files | {f".unfinished/{upload['Key']}": b"" for upload in uploads}
+
+
+class Minio(S3):
+    """It checks checksums, and ignores the condition on a delete."""
+
+    env = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": SECRET}
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+
+    def command(self):
+        return [program("minio"), "server", "data", "--address", f"127.0.0.1:{self.port}", "--quiet"]
+
+
+class Moto(S3):
+    """It obeys the condition on a delete, and ignores checksums and credentials."""
+
+    def command(self):
+        return [program("moto_server"), "-H", "127.0.0.1", "-p", str(self.port)]
+
+
+class Azurite(Server):
+    env = {"AZURITE_ACCOUNTS": f"lake:{AZURE_KEY}"}
+
+    def __enter__(self):
+        from azure.storage.blob import BlobServiceClient
+
+        self.client = BlobServiceClient.from_connection_string(self.options()["connection_string"])
+        return super().__enter__()
+
+    def command(self):
+        quiet = ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        return [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(self.port), *quiet]
+
+    def options(self, port=None, secret=SECRET):
+        key, endpoint = base64.b64encode(secret.encode()).decode(), f"http://127.0.0.1:{port or self.port}/lake"
+        return {"connection_string": f"AccountName=lake;AccountKey={key};BlobEndpoint={endpoint}"}
+
+    def place(self):
+        self.client.create_container(container := f"c{uuid.uuid4().hex}")
+        return f"az://{container}/root"
+
+    def write(self, url, path, data, **extra):
+        self.client.get_blob_client(url.split("/")[2], f"root/{path}").upload_blob(data, overwrite=True, **extra)
+
+    def files(self, url):
+        container = self.client.get_container_client(url.split("/")[2])
+        blobs = {name: container.download_blob(name, decompress=False) for name in container.list_blob_names()}
+        return {name.removeprefix("root/"): blob.readall() for name, blob in blobs.items()}
+
+
+class OpenSsh(Server):
+    def __init__(self, home, refusing=""):
+        """`refusing` names the SFTP requests that the server will deny."""
+        super().__init__(home)
+        self.subsystem = f"internal-sftp -P {refusing}" if refusing else "internal-sftp"
+
+    def command(self):
+        for name in ("host_key", "user_key", "stranger_key"):
+            subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", self.home / name], check=True)
+        (self.home / "known_hosts").write_text(f"*127.0.0.1* {(self.home / 'host_key.pub').read_text()}")
+        if os.getuid() == 0:
+            os.makedirs("/run/sshd", exist_ok=True)  # As root, sshd does not start without it.
+        (self.home / "sshd_config").write_text(f"""
+            ListenAddress 127.0.0.1:{self.port}
+            HostKey {self.home}/host_key
+            AuthorizedKeysFile {self.home}/user_key.pub
+            PidFile none
+            StrictModes no
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            Subsystem sftp {self.subsystem}
+        """)
+        return [program("sshd"), "-D", "-e", "-f", self.home / "sshd_config"]
+
+    def options(self, port=None, secret=SECRET):
+        key = "user_key" if secret == SECRET else "stranger_key"
+        return {"key_file": f"{self.home}/{key}", "known_hosts": f"{self.home}/known_hosts", "ssh_config": os.devnull}
+
+    def through(self, url, port):
+        return url.replace(f":{self.port}/", f":{port}/"), self.options()
+
+    def place(self):
+        (root := self.home / uuid.uuid4().hex / "root").mkdir(parents=True)
+        return f"sftp://{getpass.getuser()}@127.0.0.1:{self.port}{root}"
+
+    def folder(self, url):
+        return Path("/", url.split("/", 3)[3])
+
+    def write(self, url, path, data):
+        (file := self.folder(url) / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+
+    def files(self, url):
+        """Every file, and every hidden folder too."""
+        found = {str(path.relative_to(self.folder(url))): path for path in self.folder(url).rglob("*")}
+        hidden = {name: b"" for name, path in found.items() if path.name.startswith(".")}
+        return hidden | {name: path.read_bytes() for name, path in found.items() if path.is_file()}
+
+
+class Relay:
+    """A loopback line to a server, for faults. Replace `upward` or `downward`, which see each piece that passes.
+
+    They return the bytes to pass on, or raise `ConnectionError` to cut that connection.
+    """
+
+    def __init__(self, server):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port, self.target = self.listener.getsockname()[1], server.port
+        self.mend()
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def mend(self):
+        self.upward = self.downward = lambda data, client: data
+
+    def cut_after(self, size, before=lambda: None):
+        """Go dead once so many bytes have passed, in either direction."""
+        left = size
+
+        def count(data, client):
+            nonlocal left
+            left -= len(data)
+            if left < 0:
+                before()
+                raise ConnectionError
+            return data
+
+        self.upward = self.downward = count
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, server = self.listener.accept()[0], socket.create_connection(("127.0.0.1", self.target))
+                for way in (("upward", client, server, client), ("downward", server, client, client)):
+                    threading.Thread(target=self.pump, args=way, daemon=True).start()
+
+    def pump(self, direction, inlet, outlet, client):
+        with inlet:
+            with contextlib.suppress(OSError):
+                outlet.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                while data := inlet.recv(1 << 16):
+                    outlet.sendall(getattr(self, direction)(data, client))
+            with contextlib.suppress(OSError):
+                outlet.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,206 @@
+"""Object stores: odd keys, servers that ignore conditions, and a bad line."""
+
+import gzip
+import random
+import re
+
+import pytest
+
+from stampsync.plugin import Claim, Payload, StampsyncError, Unreachable
+
+pytestmark = pytest.mark.servers
+LARGE = random.Random(0).randbytes(9 << 20)
+sizes = pytest.mark.parametrize("data", [b"small file", LARGE], ids=["small", "large"])
+checking = pytest.mark.parametrize("server", ["azurite", "minio"])
+
+
+def listing(store, folder=""):
+    return sorted((entry.path, entry.kind) for entry in store.list(folder))
+
+
+def hide_header(relay, name):
+    """Make the server look like one that does not know a header."""
+    relay.upward = lambda data, _: re.sub(rb"(?im)^%s: .*\n" % name, b"", data)
+
+
+def test_placeholders_are_folders_and_unusable_keys_are_other(place, open_store):
+    root = place("moto")
+    for key in ("", "empty/", "a/", "a_$folder$"):
+        root.write(key, b"")
+    for key in ("a/b.csv", "a//c.csv", "a/..", "a/./d.csv", "full/", "../outside.csv"):
+        root.write(key)
+    store = open_store(root)
+    assert listing(store) == [("..", "other"), ("a", "folder"), ("empty", "folder"), ("full", "folder")]
+    assert listing(store, "a") == [("a/", "other"), ("a/.", "other"), ("a/..", "other"), ("a/b.csv", "file")]
+    assert listing(store, "empty") == []
+    assert listing(store, "full") == [("full/", "other")]
+    with pytest.raises(StampsyncError, match="cannot hold a file of this name"):
+        list(store.read("../outside.csv"))
+
+
+def test_data_lake_folders_are_listed_once(place, open_store):
+    root = place("azurite")
+    for folder in ("empty", "full"):
+        root.write(folder, b"", metadata={"hdi_isfolder": "true"})
+    root.write("full/a.csv")
+    store = open_store(root)
+    assert listing(store) == [("empty", "folder"), ("full", "folder")]
+    assert store.stat("empty").kind == "folder"
+    assert listing(store, "empty") == []
+
+
+def test_a_blob_that_can_grow_may_have_an_unseen_writer(place, open_store):
+    root = place("azurite")
+    root.write("block")
+    root.write("append", blob_type="AppendBlob")
+    assert {entry.path: entry.sees_writers for entry in open_store(root).list("")} == {"block": True, "append": False}
+
+
+@checking
+def test_a_listing_of_several_pages_is_whole(place, open_store, server):
+    root = place(server)
+    for path in ("a", "b/1", "c", "d/1", "e"):
+        root.write(path)
+    keys = [entry.path for entry in open_store(root).bucket.list("root/", page=2)]
+    assert sorted(keys) == ["root/a", "root/b/", "root/c", "root/d/", "root/e"]
+
+
+@checking
+def test_a_gzip_encoded_object_is_read_as_it_is_stored(place, open_store, server):
+    from azure.storage.blob import ContentSettings
+
+    encoding = {"minio": {"ContentEncoding": "gzip"}, "azurite": {"content_settings": ContentSettings(None, "gzip")}}
+    root = place(server)
+    root.write("a.csv", packed := gzip.compress(b"1,2\n" * 1000), **encoding[server])
+    assert b"".join(open_store(root).read("a.csv")) == packed
+
+
+@checking
+def test_a_root_may_be_one_object_or_nothing_yet(place, open_store, server):
+    root = place(server)
+    assert open_store(root).stat("") is None
+    root.write(".mounted", b"1")
+    assert open_store(root).stat("").kind == "folder"
+    assert open_store(f"{root.url}/.mounted", **root.options).stat("").size == 1
+
+
+@pytest.mark.parametrize(("server", "name"), [("azurite", "a\\b"), ("azurite", "a."), ("minio", "caf\udce9")])
+def test_a_name_that_the_store_would_change_is_refused(place, open_store, deliver, server, name):
+    root = place(server)
+    with pytest.raises(StampsyncError, match="cannot hold a file of this name"):
+        deliver(open_store(root), name, b"1")
+    assert root.files() == {}
+
+
+def test_a_server_that_ignores_conditional_delete_keeps_the_source(place, open_store):
+    root = place("minio")
+    root.write("a.csv", b"old")
+    store = open_store(root)
+    with store.as_source() as source, pytest.raises(StampsyncError, match="ignores conditional deletes"):
+        source.remove(Claim(store.stat("a.csv")))
+    assert root.files() == {"a.csv": b"old"}
+
+
+@sizes
+def test_a_server_that_ignores_create_only_gets_nothing(relayed, open_store, deliver, data):
+    root, relay = relayed("moto")
+    hide_header(relay, b"If-None-Match")
+    with pytest.raises(StampsyncError, match="ignores create-only writes"):
+        deliver(open_store(root), "a.csv", data)
+    assert root.files() == {}
+
+
+def test_a_trusted_server_is_not_probed_and_names_are_looked_up(relayed, open_store, deliver):
+    root, relay = relayed("moto", trust_server=True)
+    hide_header(relay, b"If-None-Match")
+    deliver(store := open_store(root), "a.csv", b"first")
+    with pytest.raises(StampsyncError, match="exists"):
+        deliver(store, "a.csv", b"second")
+    assert root.files() == {"a.csv": b"first"}
+
+
+@pytest.mark.parametrize("server", ["azurite", "minio", "moto"])
+@pytest.mark.parametrize("size", [1000, 9 << 20])
+def test_bytes_damaged_on_the_way_are_never_shown(relayed, open_store, deliver, server, size):
+    root, relay = relayed(server)
+    relay.upward = lambda data, _: data.replace(b"precious", b"precarus")
+    with pytest.raises(StampsyncError, match=r"(?i)md5|checksum"):
+        deliver(open_store(root), "a.csv", b"precious" * (size // 8))
+    assert root.files() == {}
+
+
+@checking
+@sizes
+def test_a_lost_reply_to_a_write_is_not_a_conflict(relayed, open_store, deliver, server, data):
+    root, relay = relayed(server)
+    writing, lost = set(), []
+
+    def note(piece, client):
+        if re.match(rb"(PUT|POST) \S+/a\.csv", piece) and b"if-none-match" in piece.lower():
+            writing.add(client)
+        return piece
+
+    def lose(piece, client):
+        if client in writing and not lost:
+            lost.append(piece)
+            raise ConnectionError
+        return piece
+
+    relay.upward, relay.downward = note, lose
+    deliver(open_store(root), "a.csv", data)
+    assert lost[0].startswith(b"HTTP/1.1 20")
+    assert root.files() == {"a.csv": data}
+
+
+@checking
+def test_throttling_is_waited_out(relayed, open_store, deliver, server):
+    root, relay = relayed(server)
+    refused = []
+
+    def throttle(piece, client):
+        if re.match(rb"PUT \S+/a\.csv", piece) and not refused:
+            refused.append(piece)
+            client.sendall(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+            raise ConnectionError
+        return piece
+
+    relay.upward = throttle
+    deliver(open_store(root), "a.csv", b"1")
+    assert refused
+    assert root.files() == {"a.csv": b"1"}
+
+
+@pytest.mark.parametrize("server", ["azurite", "minio", "openssh"])
+def test_a_silent_server_times_out_and_is_used_again_later(relayed, open_store, server):
+    root, relay = relayed(server, timeout="2s")
+    root.write("a.csv")
+    store = open_store(root.impatient())
+    assert store.stat("a.csv")
+    relay.downward = lambda data, _: b""
+    with pytest.raises(Unreachable, match=r"(?i)timeout|timed out|no answer"):
+        store.stat("a.csv")
+    relay.mend()
+    assert store.stat("a.csv")
+
+
+@pytest.mark.parametrize("server", ["minio", "moto"])
+def test_a_sweep_aborts_its_own_abandoned_upload(place, open_store, server):
+    root = place(server)
+    store = open_store(root)
+    root.server.client.create_multipart_upload(Bucket=root.url.split("/")[2], Key="root/a.csv.theirs")
+    with store.as_destination("0123abcd", 1) as destination:
+        destination.stage("a.csv", Payload([LARGE], len(LARGE), "blake3"))
+    assert ".unfinished/root/a.csv" in root.files()
+    store.sweep("0123abcd")
+    assert list(root.files()) == [".unfinished/root/a.csv.theirs"]
+
+
+def test_probes_leave_no_history_in_a_versioned_bucket(place, open_store, deliver):
+    root = place("minio")
+    bucket = {"Bucket": root.url.split("/")[2]}
+    root.server.client.put_bucket_versioning(**bucket, VersioningConfiguration={"Status": "Enabled"})
+    deliver(store := open_store(root), "small", b"1")
+    deliver(store, "large", LARGE)
+    history = root.server.client.list_object_versions(**bucket)
+    assert sorted(version["Key"] for version in history["Versions"]) == ["root/large", "root/small"]
+    assert "DeleteMarkers" not in history

@@ -1,0 +1,233 @@
+"""The real command, against real servers."""
+
+import itertools
+import json
+import random
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.servers
+LARGE = random.Random(0).randbytes(18 << 20)
+SOURCES = ["azurite", "moto", "openssh"]
+DESTINATIONS = ["azurite", "minio", "openssh"]
+DAY = "date=2024-01-15"
+ROSTER = 'match = "{store}.csv"\nexpect = { store = ["a", "b"] }'
+
+
+def archived(files):
+    return {f"{DAY}/{name.replace('.', '_20240115.')}": data for name, data in files.items()}
+
+
+def assert_failed_cleanly(result, servers):
+    assert result.code == 1
+    assert result.events("failed")
+    assert not result.events("missing", "delivered")
+    for secret in (servers.SECRET, servers.AZURE_KEY, "wrong-secret", "d3Jvbmctc2VjcmV0"):
+        assert secret not in result.out + result.err
+
+
+def test_ten_stores_from_a_landing_container_to_a_raw_one(site, azurite):
+    landing, raw = azurite.client.create_container("landing"), azurite.client.create_container("raw")
+    stores = [f"ST{number:03}" for number in range(1, 11)]
+    site.env |= {"AZURE_STORAGE_CONNECTION_STRING": azurite.options()["connection_string"]}
+    site.config(f"""
+        [[feed]]
+        name = "sales"
+        source = "az://landing/store_sales"
+        destination = "abfss://raw@lake.dfs.core.windows.net/sales"
+        destination_options = {{ connection_string = "${{AZURE_STORAGE_CONNECTION_STRING}}" }}
+        match = "date={{date}}/store_{{store}}_sales_{{date:%Y%m%d}}.csv"
+        expect = {{ store = {json.dumps(stores)} }}
+    """)
+    names = [f"{DAY}/store_{store}_sales_20240115.csv" for store in stores]
+    for arriving, missing in ((names[:5], stores[5:]), (names[5:], [])):
+        for name in arriving:
+            landing.upload_blob(f"store_sales/{name}", name)
+        result = site.once()
+        assert (result.code, result.counts["delivered"]) == (0, 5)
+        assert [event["fields"]["store"] for event in result.events("missing")] == missing
+        assert list(landing.list_blob_names()) == []
+    assert {name: raw.download_blob(name).readall() for name in raw.list_blob_names()} == {
+        f"sales/{name}": name.encode() for name in names
+    }
+    assert site.run("verify").code == 0
+
+
+def test_s3_credentials_and_endpoint_come_from_the_environment(site, place):
+    raw = place("minio")
+    site.env |= {f"AWS_{name.upper()}": value for name, value in raw.options.items()}
+    site.land("a.csv", b"1")
+    assert site.once("landing", raw.url).counts == {"delivered": 1}
+    assert raw.files() == archived({"a.csv": b"1"})
+    (folder,) = json.loads(site.run("inspect", "--json", raw.url).out)["children"]
+    assert (folder["name"], folder["type"]) == (DAY, "folder")
+    assert json.loads(site.run("inspect", "--json", f"{raw.url}/none").out)["exists"] is False
+
+
+@pytest.mark.parametrize(("source", "destination"), list(itertools.product(SOURCES, DESTINATIONS)))
+def test_every_pairing_delivers_and_knows_duplicates_and_versions(site, place, feed, source, destination):
+    landing, raw = place(source), place(destination)
+    feed(landing, raw)
+    files = {"small.csv": b"1", "large.bin": LARGE}
+    for tail, outcome in ((b"", "delivered"), (b"", "duplicate"), (b"2", "delivered")):
+        for name, data in files.items():
+            landing.write(name, data + tail)
+        result = site.once()
+        assert (result.code, result.counts, landing.files()) == (0, {outcome: 2}, {})
+    second = {name.replace(".", "_v2."): data + b"2" for name, data in archived(files).items()}
+    assert raw.files() == archived(files) | second
+
+
+def test_minio_keeps_its_source_until_it_is_trusted(site, place, feed):
+    landing = place("minio")
+    landing.write("a.csv", b"1")
+    feed(landing, "raw")
+    for _ in range(2):
+        result = site.once()
+        assert result.code == 1
+        assert "ignores conditional deletes" in result.events("failed")[0]["reason"]
+        assert landing.files() == {"a.csv": b"1"}
+    landing.options["trust_server"] = True
+    feed(landing, "raw")
+    assert site.once().code == 0
+    assert (landing.files(), site.files("raw")) == ({}, archived({"a.csv": b"1"}))
+
+
+def test_odd_keys_are_rejected_and_the_rest_moves(site, place, feed):
+    landing = place("moto")
+    odd = {"a//b.csv": b"1", "full/": b"2", "../up.csv": b"3", "empty/": b""}
+    for key, data in (odd | {"good.csv": b"4"}).items():
+        landing.write(key, data)
+    feed(landing, "raw")
+    assert site.once().counts == {"delivered": 1, "rejected": 2}
+    assert (landing.files(), site.files("raw")) == (odd, archived({"good.csv": b"4"}))
+
+
+def test_one_container_under_two_names_loses_nothing(site, place, feed):
+    landing = place("azurite")
+    files = archived({"a.csv": b"1"})
+    landing.write(*next(iter(files.items())))
+    alias = f"abfss://{landing.url.split('/')[2]}@lake.dfs.core.windows.net/root"
+    feed(landing, type(landing)(landing.server, alias, landing.options))
+    assert site.run("once", "--settle", "0").code != 0
+    assert landing.files() == files
+
+
+@pytest.mark.parametrize("server", SOURCES)
+def test_markers_go_after_their_files(site, place, feed, server):
+    landing = place(server)
+    for name, data in {"a.csv": b"1", "a.csv.done": b"", "b.csv": b"2"}.items():
+        landing.write(name, data)
+    feed(landing, "raw", 'marker = "{name}.done"')
+    assert site.once().counts == {"delivered": 1, "waiting": 1}
+    assert landing.files() == {"b.csv": b"2"}
+
+
+@pytest.mark.parametrize("server", SOURCES)
+def test_watch_polls_a_remote_source(site, place, feed, server):
+    landing = place(server)
+    feed(landing, "raw")
+    watcher = site.start("watch", "--settle", "0.5s", "--rescan", "0.3s", stdout=subprocess.DEVNULL)
+    for count, name in enumerate(["a_20240115.csv", "b_20240115.csv"], 1):
+        landing.write(name, b"1")
+        site.wait_for(lambda count=count: len(list(site.raw.glob("*/*.csv"))) == count)
+    watcher.terminate()
+    assert (watcher.wait(60), landing.files()) == (0, {})
+
+
+@pytest.mark.parametrize("server", SOURCES)
+def test_two_machines_on_one_source_deliver_each_file_once(site, place, relayed, feed, server):
+    (landing, _), raw = relayed(server), place("minio")
+    files = {f"{number}.csv": b"%d" % number for number in range(60)}
+    for name, data in files.items():
+        landing.write(name, data)
+    runs = []
+    for machine, route in enumerate([landing, landing.through(landing.server.port)]):
+        feed(route, raw)
+        (home := site.home / f"machine{machine}").mkdir()
+        (site.home / "stampsync.toml").rename(home / "stampsync.toml")
+        env = site.env | {"TMPDIR": str(home), "XDG_RUNTIME_DIR": str(home), "HOME": str(home)}
+        runs.append(site.start("once", "--settle", "0", "--date", "2024-01-15", cwd=home, env=env))
+    for run in runs:
+        assert "Traceback" not in run.communicate(timeout=120)[1]
+    feed(landing, raw)
+    assert site.once().code == 0
+    assert (landing.files(), raw.files()) == ({}, archived(files))
+
+
+@pytest.mark.parametrize(
+    ("role", "server"), [("source", name) for name in SOURCES] + [("destination", name) for name in DESTINATIONS]
+)
+class TestFaults:
+    @pytest.fixture
+    def ends(self, role, server, relayed, place):
+        """The faulty end goes through a relay."""
+        faulty, relay = relayed(server)
+        sound = place("openssh")
+        return (faulty.impatient(), sound, relay) if role == "source" else (sound, faulty.impatient(), relay)
+
+    def test_a_cut_in_mid_transfer(self, site, feed, ends, servers):
+        landing, raw, relay = ends
+        landing.write("a.csv", LARGE)
+        feed(landing, raw, ROSTER)
+        relay.cut_after(10 << 20)
+        assert_failed_cleanly(site.once(), servers)
+        assert [data == LARGE for data in landing.files().values() if data] == [True]
+        assert [name for name in raw.files() if not name.startswith(".")] == []
+        relay.mend()
+        assert site.once().counts == {"delivered": 1, "missing": 1}
+        assert (landing.files(), raw.files()) == ({}, archived({"a.csv": LARGE}))
+
+    def test_a_kill_at_each_stage_is_finished_by_the_next_run(self, site, feed, ends):
+        """Each run is killed a little later in its talk with the server than the last, until one gets through."""
+        landing, raw, relay = ends
+        files = {"a.csv": b"1", "b.csv": b"2", "c.bin": LARGE[: 9 << 20]}
+        for name, data in files.items():
+            landing.write(name, data)
+        feed(landing, raw)
+        for limit in itertools.count(2, 3):
+            replies, run = itertools.count(), site.start("once", "--settle", "0", "--date", "2024-01-15")
+
+            def kill(data, _, replies=replies, limit=limit, run=run):
+                if len(data) < 4096 and next(replies) >= limit:
+                    run.kill()
+                return data
+
+            relay.downward = kill
+            run.communicate(timeout=120)
+            shown = {name: data for name, data in raw.files().items() if not name.startswith(".")}
+            assert shown.items() <= archived(files).items()
+            assert {*landing.files().values(), *shown.values()} >= {*files.values()}
+            if run.returncode >= 0:
+                break
+        assert limit > 2
+        assert (run.returncode, landing.files(), raw.files()) == (0, {}, archived(files))
+
+
+@pytest.mark.parametrize("server", DESTINATIONS)
+@pytest.mark.parametrize("role", ["source", "destination"])
+@pytest.mark.parametrize("fault", ["credentials", "server"])
+def test_wrong_credentials_or_no_server(site, place, feed, servers, server, role, fault):
+    remote = place(server).impatient()
+    remote.write("a.csv", b"1")
+    site.land("a.csv", b"1")
+    if fault == "credentials":
+        remote.options |= remote.server.options(secret="wrong-secret")
+    broken = remote if fault == "credentials" else remote.through(servers.free_port())
+    feed(*((broken, "raw") if role == "source" else ("landing", broken)), ROSTER)
+    assert_failed_cleanly(site.once("-v"), servers)
+    assert site.run("check").code == 1
+    assert remote.files() == site.files("landing") == {"a.csv": b"1"}
+
+
+@pytest.mark.parametrize("server", ["azurite", "minio"])
+@pytest.mark.parametrize("role", ["source", "destination"])
+def test_a_missing_bucket(site, place, feed, servers, server, role):
+    remote = place(server)
+    remote.url = remote.url.replace("://", "://no")
+    site.land("a.csv", b"1")
+    feed(*((remote, "raw") if role == "source" else ("landing", remote)), ROSTER)
+    assert_failed_cleanly(result := site.once(), servers)
+    assert "does not exist" in result.events("failed")[0]["reason"]
+    assert site.files("landing") == {"a.csv": b"1"}

@@ -1,0 +1,162 @@
+"""SFTP: host keys, ssh's own configuration, links, and servers that lack something."""
+
+import datetime as dt
+import os
+import subprocess
+
+import pytest
+
+from stampsync.plugin import NotReady, StampsyncError, Unreachable, new_hideout
+
+pytestmark = pytest.mark.servers
+HIDEOUT = new_hideout(dt.date(2024, 1, 15))
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path / ".ssh"
+
+
+def test_a_changed_host_key_is_refused(place, open_store, openssh, home):
+    (home / "other").write_text(f"*127.0.0.1* {(openssh.home / 'stranger_key.pub').read_text()}")
+    with pytest.raises(Unreachable, match="host key is not in known_hosts, or has changed"):
+        open_store(place(openssh), known_hosts=str(home / "other")).stat("")
+
+
+@pytest.mark.parametrize("line", ["", "StrictHostKeyChecking no", "UserKnownHostsFile none"])
+def test_no_ssh_config_turns_host_checking_off(place, open_store, openssh, home, line):
+    (home / "config").write_text(line)
+    with pytest.raises(Unreachable, match="host key"):
+        open_store(place(openssh).url, key_file=openssh.options()["key_file"]).stat("")
+
+
+def test_host_user_port_and_key_come_from_ssh_config(place, open_store, openssh, home):
+    root = place(openssh)
+    root.write("a.csv")
+    (home / "known_hosts").write_text((openssh.home / "known_hosts").read_text())
+    (home / "config").write_text(
+        f"Host drop\n HostName 127.0.0.1\n Port {openssh.port}\n IdentityFile {openssh.home}/user_key\n"
+    )
+    assert open_store(f"sftp://drop{openssh.folder(root.url)}").stat("a.csv").kind == "file"
+
+
+def test_the_key_comes_from_an_agent(place, open_store, openssh, servers, home, monkeypatch, site):
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(socket := home / "agent"))
+    site.processes.append(subprocess.Popen([servers.program("ssh-agent"), "-D", "-a", socket], stdout=subprocess.PIPE))
+    site.wait_for(socket.exists)
+    subprocess.run([servers.program("ssh-add"), "-q", openssh.home / "user_key"], check=True)
+    assert open_store(place(openssh).url, known_hosts=openssh.options()["known_hosts"]).stat("").kind == "folder"
+
+
+def test_a_missing_key_file_is_named(place, open_store, home):
+    with pytest.raises(Unreachable, match="no-such-key"):
+        open_store(place("openssh"), key_file=str(home / "no-such-key")).stat("")
+
+
+def test_mode_and_time_are_kept(place, open_store, openssh, deliver):
+    root = place(openssh)
+    deliver(open_store(root), "a.csv", b"1")
+    kept = (openssh.folder(root.url) / "a.csv").stat()
+    assert (kept.st_mode & 0o7777, kept.st_mtime) == (0o664, 1_700_000_000)
+
+
+def test_links_and_fifos_are_not_files(place, open_store, openssh):
+    root = place(openssh)
+    (openssh.folder(root.url) / "link").symlink_to(openssh.home / "known_hosts")
+    os.mkfifo(openssh.folder(root.url) / "fifo")
+    store = open_store(root)
+    assert {entry.path: entry.kind for entry in store.list("")} == {"link": "link", "fifo": "other"}
+    with pytest.raises(StampsyncError, match="not a regular file"):
+        list(store.read("fifo"))
+
+
+def test_a_folder_swapped_for_a_link_is_not_followed(place, open_store, openssh, tmp_path):
+    root = place(openssh)
+    root.write("sub/a.csv")
+    store = open_store(root)
+    entry = store.stat("sub/a.csv")
+    (openssh.folder(root.url) / "sub").rename(tmp_path / "outside")
+    (openssh.folder(root.url) / "sub").symlink_to(tmp_path / "outside")
+    with store.as_source() as source, pytest.raises(NotReady, match="link"):
+        source.claim(entry, HIDEOUT)
+    assert os.listdir(tmp_path / "outside") == ["a.csv"]
+
+
+def test_a_claimed_file_that_its_writer_extends_is_not_removed(place, open_store, openssh):
+    root = place(openssh)
+    store = open_store(root)
+    with (openssh.folder(root.url) / "a.csv").open("wb", buffering=0) as writer, store.as_source() as source:
+        writer.write(b"first")
+        claim = source.claim(store.stat("a.csv"), HIDEOUT)
+        writer.write(b" second")
+        with pytest.raises(NotReady):
+            source.remove(claim)
+        source.release(claim)
+    assert root.files() == {"a.csv": b"first second"}
+
+
+def test_a_server_that_forbids_the_claim_keeps_the_source_unless_trusted(place, open_store, servers, tmp_path):
+    with servers.OpenSsh(tmp_path, refusing="mkdir") as server:
+        root = place(server)
+        root.write("a.csv", b"1")
+        entry = open_store(root).stat("a.csv")
+        with open_store(root).as_source() as source, pytest.raises(StampsyncError, match="moved to a hidden folder"):
+            source.remove(source.claim(entry, HIDEOUT))
+        assert root.files() == {"a.csv": b"1"}
+        with open_store(root, trust_server=True).as_source() as source:
+            source.remove(source.claim(entry, HIDEOUT))
+        assert root.files() == {}
+
+
+def test_a_server_that_cannot_flush_gets_nothing_unless_trusted(place, open_store, deliver, servers, tmp_path):
+    with servers.OpenSsh(tmp_path, refusing="fsync") as server:
+        root = place(server)
+        with pytest.raises(StampsyncError, match="cannot flush"):
+            deliver(open_store(root), "a.csv", b"1")
+        assert root.files() == {}
+        deliver(open_store(root, trust_server=True), "a.csv", b"1")
+        assert root.files() == {"a.csv": b"1"}
+
+
+@pytest.mark.parametrize(("fault", "message"), [("rename", "rename overwrites"), ("write", "read back, differs")])
+def test_a_faulty_server_gets_nothing(open_store, deliver, faulty_server, tmp_path, fault, message):
+    with pytest.raises(StampsyncError, match=message):
+        deliver(open_store(faulty_server(fault), known_hosts=str(tmp_path / "known_hosts")), "a.csv", b"precious")
+    assert os.listdir(tmp_path / "root") == []
+
+
+@pytest.fixture
+def faulty_server(tmp_path, home):
+    """Start a server whose rename overwrites, or whose writes rot. It takes a password, given in the URL."""
+    import asyncio
+    import threading
+
+    import asyncssh
+
+    class Door(asyncssh.SSHServer):
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, password):
+            return password == "p@ss"
+
+    faults = {
+        "rename": asyncssh.SFTPServer.posix_rename,
+        "write": lambda self, file, offset, data: asyncssh.SFTPServer.write(self, file, offset, data.upper()),
+    }
+    loop, key, listeners = asyncio.new_event_loop(), asyncssh.generate_private_key("ssh-ed25519"), []
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    (tmp_path / "known_hosts").write_bytes(b"*127.0.0.1* " + key.export_public_key())
+
+    async def listen(fault):
+        files = type("Faulty", (asyncssh.SFTPServer,), {fault: faults[fault]})
+        listeners.append(
+            await asyncssh.listen("127.0.0.1", 0, server_factory=Door, server_host_keys=[key], sftp_factory=files)
+        )
+        return f"sftp://user:p%40ss@127.0.0.1:{listeners[-1].get_port()}{tmp_path}/root"
+
+    yield lambda fault: asyncio.run_coroutine_threadsafe(listen(fault), loop).result()
+    for listener in listeners:
+        loop.call_soon_threadsafe(listener.close)
