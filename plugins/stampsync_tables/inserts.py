@@ -1,6 +1,7 @@
 """The quickest way to put rows into each kind of database, inside the caller's transaction."""
 
 import datetime as dt
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -92,16 +93,16 @@ class PortableInserts(Inserter):
         keys, constants, total = table.c.keys(), sheet.constants, 0
         types = [PYTHON_TYPES.get(column.type, str) for column in sheet.layout.values()]
         for columns in pieces:
-            rows = [
+            rows = (
                 {
                     key: None if text is None else convert(text)
                     for key, convert, text in zip(keys, types, (*row, *constants), strict=True)
                 }
                 for row in zip(*(column.to_pylist() for column in columns), strict=True)
-            ]
-            if rows:
-                self.connection.execute(table.insert(), rows)
-            total += len(rows)
+            )
+            while batch := list(itertools.islice(rows, 5000)):
+                self.connection.execute(table.insert(), batch)
+                total += len(batch)
         return total
 
 

@@ -28,7 +28,7 @@ def convert_all(
             for sheet in sheets:
                 yield sheet, 0, None  # a sheet with no rows still has its turn
                 try:
-                    for block in sheet.reader.blocks():
+                    for block in sheet.blocks():
                         yield sheet, len(block.text), pool.submit(convert, sheet, block)
                 except Malformed as error:
                     failure: Future[Piece] = Future()

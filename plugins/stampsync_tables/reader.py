@@ -41,10 +41,12 @@ class Reader:
         if self.width > MAX_COLUMNS:
             raise Malformed(f"there are {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, growth: int = 0) -> Iterator[Block]:
+        """`growth` is the bytes that each row will gain. Where that could swell a block manyfold, they are smaller."""
+        size = min(BLOCK_SIZE, max(BLOCK_SIZE // 16, 8 * BLOCK_SIZE * self.width // (self.width + growth)))
         offset = skip = self.header.size
         rest = b""
-        for chunk in self.file.chunks(BLOCK_SIZE):
+        for chunk in self.file.chunks(size):
             text, skip = rest + chunk[skip:], max(0, skip - len(chunk))
             end = end_of_rows(text, self.delimiter + " " * self.header.spaced)
             if end := self._before_total(text, end):  # a total is held back until it proves not to be the last row

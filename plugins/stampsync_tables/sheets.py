@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -54,6 +54,10 @@ class Sheet:
             self.constants = [standardize_one(text, column, self._habits.zone) for text, column in added]
         except BadValue as error:
             raise Malformed(str(error)) from None
+
+    def blocks(self) -> Iterator[Block]:
+        growth = 4 * (len(self.layout) - len(self.names)) + sum(len(text or "") for text in self.constants)
+        return self.reader.blocks(growth)
 
     def columns(self, block: Block) -> list[pa.StringArray]:
         """All but the added columns."""

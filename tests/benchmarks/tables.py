@@ -1,0 +1,155 @@
+"""Time merge and load against DuckDB, `sqlite3 .import` and `psql \\copy`, on the same archived files.
+
+Each time is a whole process, start-up included. The files are delivered first, so stampsync's time is the step's.
+The PostgreSQL server is a temporary one, with default settings.
+"""
+
+import argparse
+import contextlib
+import glob
+import json
+import os
+import random
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HEADER = "id,store,day,product,quantity,price,customer,comment\n"
+WORDS = "steel oak linen copper garden kitchen lamp chair kettle blanket basket mirror".split()  # noqa: SIM905
+FEED = '[[feed]]\nname = "sales"\nsource = "landing"\ndestination = "raw"\n'
+ONCE = [sys.executable, "-m", "stampsync", "once", "--json", "--settle", "0", "--date", "2024-01-15"]
+DUCKDB = """import duckdb; duckdb.sql('''COPY (SELECT *, '2024-01-15 06:30:00-06:00' AS created FROM
+    read_csv('raw/*/*.csv', all_varchar = true, union_by_name = true)) TO 'peer.csv' ''')"""
+
+
+def make_lines(quoting):
+    """`some` has a comma in one field of each row, and `all` puts every field in quotes."""
+    pick, lines = random.Random(1), []
+    for number in range(50_000):
+        product = (" " if quoting == "none" else ", ").join(pick.sample(WORDS, 2))
+        fields = [f"{number:08}", f"ST{pick.randrange(999):03}", "2024-01-15", product, str(pick.randrange(99))]
+        fields += [f"{pick.uniform(1, 999):.2f}", f"c{pick.getrandbits(40):x}", " ".join(pick.sample(WORDS, 6))]
+        lines.append(",".join(f'"{field}"' if quoting == "all" or "," in field else field for field in fields) + "\n")
+    return lines
+
+
+def fill_archive(home, megabytes, count, quoting):
+    lines = make_lines(quoting)
+    rows = round(megabytes * 1e6 / count / statistics.mean(map(len, lines)))
+    (home / "landing").mkdir()
+    for number in range(count):
+        with open(home / "landing" / f"sales{number:05}x.csv", "w") as file:
+            file.write(HEADER)
+            for start in range(0, rows, len(lines)):
+                file.write("".join(lines[: rows - start]))
+    (home / "stampsync.toml").write_text(FEED)
+    subprocess.run(ONCE, cwd=home, check=True, stdout=subprocess.DEVNULL)
+    return rows * count
+
+
+def timed(command, home, script=""):
+    """Seconds, peak memory in MB, and output."""
+    os.sync()
+    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+") as out:
+        given.write(script)
+        given.seek(0)
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=home, stdin=given, stdout=out)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        out.seek(0)
+        output = out.read()
+    assert status == 0, output
+    return seconds, usage.ru_maxrss * 1024 / 1e6, output
+
+
+def ours(home, step, rows):
+    (home / "stampsync.toml").write_text(f"{FEED}[[feed.step]]\n{step}\n")
+    seconds, memory, output = timed(ONCE, home)
+    assert sum(json.loads(line).get("rows_written") or 0 for line in output.splitlines()) == rows, output
+    return seconds, memory
+
+
+def race(job, home, rows, turn, url, with_peer):
+    """Each turn has an output of its own, which makes stampsync see a new step, and do the date again."""
+    files, columns = sorted(home.glob("raw/*/*.csv")), HEADER.strip().replace(",", " text, ") + " text"
+    if job in ("merge", "parquet"):
+        name = f"out{turn}.{'csv' if job == 'merge' else 'parquet'}"
+        step = f'type = "merge"\nto = "{name}"\nadd = {{ created = "{{now}}" }}'
+        peer, script = [sys.executable, "-c", DUCKDB.replace("peer.csv", f"peer-{name}")], ""
+    elif job == "sqlite":
+        step = f'type = "load"\nurl = "sqlite:///out{turn}.db"\ntable = "sales"'
+        peer = ["sqlite3", "-bail", "peer.db"]
+        script = f"CREATE TABLE peer ({columns});\n" + "".join(f".import --csv --skip 1 {f} peer\n" for f in files)
+    else:
+        step = f'type = "load"\nurl = "{url}"\ntable = "sales{turn}"'
+        peer = ["psql", "-qX", "-v", "ON_ERROR_STOP=1", url]
+        script = f"CREATE TABLE peer ({columns});\n" + "".join(f"\\copy peer FROM '{f}' CSV HEADER\n" for f in files)
+
+    def clear(table):
+        for path in (*home.glob("out*"), *home.glob("peer*")):
+            path.unlink()
+        if job == "postgres":
+            subprocess.run([*peer, "-c", f"DROP TABLE {table}", "-c", "CHECKPOINT"], check=True)
+
+    seconds, memory = ours(home, step, rows)
+    clear(f"sales{turn}")
+    if not with_peer:
+        return seconds, memory, float("nan")
+    peer_seconds = timed(peer, home, script)[0]
+    clear("peer")
+    return seconds, memory, peer_seconds
+
+
+@contextlib.contextmanager
+def postgres():
+    places = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as home:
+        user = "nobody" if os.geteuid() == 0 else None
+        shutil.chown(home, user or os.geteuid())
+
+        def control(*arguments):
+            command = [shutil.which("pg_ctl", path=places), "-D", f"{home}/data", *arguments]
+            subprocess.run(command, cwd=home, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        control("initdb", "-o", "-U bench -A trust -E UTF8 --no-locale")
+        control("start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home}")
+        try:
+            yield f"postgresql://bench@127.0.0.1:{port}/postgres"
+        finally:
+            control("stop")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=int, default=500)
+    parser.add_argument("--files", type=int, nargs="+", default=[10, 2000])
+    parser.add_argument("--quoting", nargs="+", choices=["none", "some", "all"], default=["none", "some"])
+    jobs = ["merge", "sqlite", "postgres"]
+    parser.add_argument("--jobs", nargs="+", choices=[*jobs, "parquet"], default=jobs)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true")
+    given = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program does not compile itself on every run
+    print("job       files  quoting  seconds  peer's  speed ratio  peak MB")
+    with postgres() if "postgres" in given.jobs else contextlib.nullcontext() as url:
+        for count, quoting in ((count, quoting) for count in given.files for quoting in given.quoting):
+            with tempfile.TemporaryDirectory() as folder:
+                rows = fill_archive(Path(folder), given.megabytes, count, quoting)
+                for job in given.jobs:
+                    turns = [race(job, Path(folder), rows, n, url, not given.no_peers) for n in range(given.rounds)]
+                    seconds, memory, peer = zip(*turns, strict=True)
+                    seconds, peer = statistics.median(seconds), statistics.median(peer)
+                    figures = f"{seconds:7.2f} {peer:7.2f} {peer / seconds:12.2f} {max(memory):8.0f}"
+                    print(f"{job:9} {count:5}  {quoting:8} {figures}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
