@@ -63,7 +63,7 @@ def repeated(names: Iterable[str]) -> str | None:
 
 
 def read_merge(settings: Settings) -> MergeOptions:
-    options = settings.read(MergeOptions, also=("when", "name"))
+    options = settings.read(MergeOptions)
     _check(options, settings)
     Template(options.to, DATE_FIELDS)
     if "://" in options.to or options.to.rpartition("/")[2] in ("", ".", ".."):
@@ -74,7 +74,7 @@ def read_merge(settings: Settings) -> MergeOptions:
 
 
 def read_load(settings: Settings) -> LoadOptions:
-    options = settings.read(LoadOptions, also=("when", "name"))
+    options = settings.read(LoadOptions)
     _check(options, settings)
     if not re.fullmatch(r"([^.\0]+\.)?[^.\0]+", options.table):
         raise ConfigError(f"table: '{options.table}' is not a name such as sales or staging.sales")
