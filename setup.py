@@ -16,6 +16,7 @@ setup(
     package_data={"": ["py.typed", "*.toml", "*.sql", "*.css", "*.js", "*.html"]},
     install_requires=[
         "blake3>=1.0",
+        "charset-normalizer>=3.4",
         "click>=8.2",
         "holidays>=0.60",
         "msgspec>=0.19",

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -64,6 +64,10 @@ class Summary(msgspec.Struct, omit_defaults=True):
     late: int = 0
     step: int = 0
     dry_run: bool = False
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in get_args(EventName)}
 
 
 def to_json(value: object) -> bytes:

@@ -31,13 +31,15 @@ class Settings(msgspec.Struct, frozen=True):
     """For a step: the fields that its feed's patterns capture."""
     role: Literal["source", "destination", ""] = ""
     """For a backend: what the store is for."""
+    other_keys: Collection[str] = ()
+    """Keys of the same table that stampsync reads itself; they are suggested for a misspelt one."""
 
-    def read(self, shape: type[Shape], also: Collection[str] = ()) -> Shape:
-        """Check the values against a struct. `also` names keys that are read elsewhere, for suggestions."""
+    def read(self, shape: type[Shape]) -> Shape:
+        """Check the values against a struct."""
         types = typing.get_type_hints(shape)
         for key, value in self.values.items():
             if key not in types:
-                raise ConfigError(f"unknown setting '{key}'; {suggest(key, [*types, *also])}")
+                raise ConfigError(f"unknown setting '{key}'; {suggest(key, [*types, *self.other_keys])}")
             _check_choice(key, value, types[key])
         try:
             return msgspec.convert(self.values, shape)

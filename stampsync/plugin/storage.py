@@ -120,7 +120,8 @@ class Store(ABC):
     def list(self, folder: str) -> Iterator[Entry]:
         """Yield all that is directly in a folder, hidden names too. Raise `Absent` or `Unreachable`.
 
-        Files are claimed while this is consumed: folders made for those claims must not show up in it.
+        A store that hides its claims lists hideouts first, oldest first, so that old versions go before new ones.
+        Files are claimed while this is consumed: hideouts made for those must not show up in it.
         """
 
     @abstractmethod

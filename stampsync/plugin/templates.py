@@ -27,7 +27,7 @@ class Template:
     """A template whose fields are known to exist. Values are filled in once, and never read as templates."""
 
     def __init__(self, text: str, allowed: Collection[str]) -> None:
-        self.text = text
+        self.text = text.replace(".{ext}", "{ext}")  # {ext} holds its dot; either spelling gives one.
         self.fields = frozenset(field for _, field, _ in template_parts(text) if field is not None)
         for field in sorted(self.fields.difference(allowed)):
             raise ConfigError(f"'{text}': there is no field {{{field}}} here; {suggest(field, allowed)}")

@@ -1,0 +1,3 @@
+from stampsync.cli import main
+
+main()

@@ -1,0 +1,65 @@
+import contextlib
+import gc
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stampsync.cli import options
+from stampsync.config import Choice, load_config
+from stampsync.engine.context import Dates, Run
+from stampsync.engine.feeds import run_once
+from stampsync.ledger import Ledger
+from stampsync.plugin import StampsyncError
+from stampsync.report.console import Console
+
+
+@click.command()
+@options.places
+@options.dates
+@click.option("--dry-run", is_flag=True, help="Report what would happen, and write nothing.")
+@click.option("--strict", is_flag=True, help="Exit with 3 if a file is missing or rejected.")
+@options.together(options.config, options.settle, options.workers, options.output, options.metrics_file)
+def once(
+    date: str | None,
+    to: str | None,
+    dry_run: bool,
+    strict: bool,
+    as_json: bool,
+    verbose: bool,
+    quiet: bool,
+    metrics_file: Path | None,
+    **choice: Any,
+) -> None:
+    """Move what has landed, and say what is missing.
+
+    Each source is removed once its copy is verified and on disk.
+
+    \b
+    Examples:
+      stampsync once                          every feed, or landing/ to raw/
+      stampsync once in/ archive/ --dry-run   see what a one-off move would do
+      stampsync once --date yesterday --strict
+    """
+    config = load_config(Choice(**choice))
+    dates = Dates.parse(date, to, config.calendar.today(time.time()))
+    console = Console(as_json=as_json, verbose=verbose, quiet=quiet)
+    metrics = None
+    if metrics_file and not dry_run:
+        from stampsync.report.metrics import Metrics
+
+        metrics = Metrics(metrics_file)
+    stop = options.stop_on_signals()
+    gc.freeze()  # Or else each collection walks all that has been imported.
+    with contextlib.closing(config), Ledger(config.state, read_only=dry_run) as ledger:
+        console.introduce(config)
+        events = run_once(Run(config, ledger, dates=dates, dry_run=dry_run, observer=console, stop=stop))
+        summary = console.show(metrics.count(events) if metrics else events)
+        if metrics:
+            metrics.publish(config, ledger, console.last_pass)
+    if stop.is_set():
+        raise StampsyncError("stopped before the end; nothing is lost, and the next run goes on from here")
+    assert summary is not None
+    sys.exit(1 if summary.failed else 3 if strict and (summary.missing or summary.rejected) else 0)

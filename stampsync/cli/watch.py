@@ -1,0 +1,86 @@
+import gc
+import queue
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stampsync.cli import options
+from stampsync.config import Choice, Config, load_config
+from stampsync.config.values import within
+from stampsync.engine.context import Run
+from stampsync.ledger import Ledger
+from stampsync.plugin import ConfigError, StampsyncError, parse_duration
+from stampsync.report.console import Console
+from stampsync.report.watching import WatchReport
+from stampsync.watch.service import Service
+
+_METRICS_SECONDS = 2.0
+
+
+@click.command()
+@options.places
+@click.option("--poll", is_flag=True, help="Scan on a timer, and use no filesystem events.")
+@click.option("--rescan", metavar="DURATION", help="Time between full scans. Default: 30s, or 5s for a polled folder.")
+@options.together(options.config, options.settle, options.workers, options.output, options.metrics_file)
+@click.option("--metrics-port", metavar="[HOST:]PORT", help="Serve Prometheus metrics; HOST defaults to 127.0.0.1.")
+def watch(
+    poll: bool,
+    rescan: str | None,
+    as_json: bool,
+    verbose: bool,
+    quiet: bool,
+    metrics_file: Path | None,
+    metrics_port: str | None,
+    **choice: Any,
+) -> None:
+    """Keep moving files as they land, and speak up when one is late.
+
+    Ctrl-C or SIGTERM stops it cleanly. SIGHUP reloads the config.
+
+    \b
+    Examples:
+      stampsync watch landing/
+      stampsync watch --config /etc/stampsync.toml --metrics-port 9464
+    """
+    signals = options.queue_signals(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    with within("--rescan"):
+        if (seconds := None if rescan is None else parse_duration(rescan)) == 0:
+            raise ConfigError("it must be more than 0")
+    config = load_config(Choice(**choice))
+    console, metrics = Console(as_json=as_json, verbose=verbose, quiet=quiet), None
+    if metrics_file or metrics_port:
+        from stampsync.report.metrics import Metrics
+
+        metrics = Metrics(metrics_file, metrics_port)
+    report = WatchReport(console, metrics)
+    gc.freeze()
+    with Ledger(config.state) as ledger:
+
+        def start(config: Config) -> Service:
+            console.introduce(config, watching=True)
+            return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
+
+        service = start(config)
+        while True:
+            try:
+                if metrics:
+                    metrics.publish(config, ledger, console.last_pass)
+            except StampsyncError as error:
+                console.warn(str(error))
+            try:
+                if signals.get(timeout=_METRICS_SECONDS if metrics else None) != signal.SIGHUP:
+                    break
+                config = load_config(Choice(**{**choice, "state": config.state}))
+            except queue.Empty:
+                continue
+            except ConfigError as error:
+                console.warn(f"the old config stays in use: {error}")
+                continue
+            service.close()
+            service = start(config)
+        service.close()
+        report.summarise(service.run.name)
+        if metrics:
+            metrics.publish(config, ledger, console.last_pass)

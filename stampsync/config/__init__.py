@@ -1,0 +1,135 @@
+"""Reads the settings and the command line, and loads plugins, into feeds that are ready to run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from stampsync.config.document import Environment, find_config, read_document
+from stampsync.config.feeds import Builder
+from stampsync.config.model import Config, Feed, Rival
+from stampsync.config.places import overlap, path_within
+from stampsync.config.registry import Registry
+from stampsync.config.shapes import FeedShape, FileShape
+from stampsync.config.values import parse_zone, within
+from stampsync.plugin import ConfigError, Settings, parse_duration, redact, suggest
+from stampsync.rules.calendars import Calendar
+
+__all__ = ["Choice", "Config", "Feed", "load_config"]
+
+Place = str | os.PathLike[str]
+MOST_WORKERS = 64
+
+
+class Choice(Struct, frozen=True):
+    """What the command line, or a caller, asks for."""
+
+    source: Place | None = None
+    destination: Place | None = None
+    config: Place | None = None
+    state: Place | None = None
+    feeds: Sequence[str] = ()
+    settle: str | float | None = None
+    workers: int | None = None
+
+
+def load_config(choice: Choice, *, plugins: bool = True) -> Config:
+    """Raise ConfigError for any mistake. Without `plugins`, steps and notifiers are left out, with their secrets."""
+    environment = Environment()
+    try:
+        return _load(choice, environment, plugins)
+    except ConfigError as error:
+        raise ConfigError(redact(str(error), environment.secrets)) from None
+
+
+def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
+    if "" in (choice.source, choice.destination, choice.config, choice.state):
+        raise ConfigError("a path is empty; is a shell variable unset?")
+    if choice.workers is not None and not 1 <= choice.workers <= MOST_WORKERS:
+        raise ConfigError(f"--workers must be from 1 to {MOST_WORKERS}")
+    with within("--settle"):
+        settle = None if choice.settle is None else parse_duration(choice.settle)
+    path = find_config(choice.config)
+    folder = path.parent if path else Path.cwd()
+    state = Path(os.path.realpath(choice.state or folder / ".stampsync"))
+    if os.path.exists(state) and not os.path.isdir(state):
+        raise ConfigError(f"the state folder {state} is a file")
+    builder = Builder(
+        folder=folder,
+        zone=None,
+        registry=Registry(),
+        environment=environment,
+        own_paths=[state, *(state / f"ledger.sqlite{end}" for end in ("", "-wal", "-shm")), *([path] if path else [])],
+        settle=settle,
+    )
+    with within(str(path)):
+        shape = Settings(read_document(path) if path else {}).read(FileShape)
+        with within("timezone"):
+            builder.zone = parse_zone(environment.fill(shape.timezone, secret=False)) if shape.timezone else None
+        configured = _configured_feeds(shape, builder, plugins)
+        channels = builder.channels(shape.notify) if plugins else []
+        if path and not configured and choice.destination is None:
+            raise ConfigError("it has no [[feed]]; `stampsync init` writes an example")
+    return Config(
+        path=path,
+        state=state,
+        calendar=Calendar(builder.zone),
+        feeds=_named(_chosen_feeds(choice, configured, builder), choice.feeds),
+        channels=channels,
+        secrets=environment.secrets,
+        registry=builder.registry,
+        workers=choice.workers,
+    )
+
+
+def _configured_feeds(shape: FileShape, builder: Builder, plugins: bool) -> list[Feed]:
+    feeds: dict[str, Feed] = {}
+    for number, table in enumerate(shape.feed, start=1):
+        with within(f"feed '{table['name']}'" if "name" in table else f"feed {number}"):
+            feed = builder.feed(table)
+            if feeds.setdefault(feed.name, feed) is not feed:
+                raise ConfigError("another feed has this name")
+            if plugins:
+                builder.add_steps(feed, table.get("step", []))
+    for feed in feeds.values():
+        feed.rivals = [rival for other in feeds.values() if other is not feed and (rival := _rival(feed, other))]
+    return list(feeds.values())
+
+
+def _rival(feed: Feed, other: Feed) -> Rival | None:
+    if (above := path_within(feed.source, other.source)) is not None:
+        return Rival(other.name, other.selection, above, "")
+    if (below := path_within(other.source, feed.source)) is not None:
+        return Rival(other.name, other.selection, "", below)
+    return None
+
+
+def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> list[Feed]:
+    if choice.source is None and choice.destination is None and configured:
+        return configured
+    builder.folder = Path.cwd()
+    source = os.fspath(choice.source or "landing")
+    if choice.destination is None and configured:
+        above = builder.registry.store(source, Settings(folder=builder.folder, role="source"))
+        if chosen := [feed for feed in configured if path_within(feed.source, above) is not None]:
+            return chosen
+        raise ConfigError(f"no feed has its source at or under {above.location}; add a DESTINATION for a one-off move")
+    feed = builder.feed_from(FeedShape("one-off", source, os.fspath(choice.destination or "raw")))
+    feed.name = feed.source.location.rstrip("/").rpartition("/")[2] or feed.name
+    for other in configured:
+        if any(overlap(feed.source, store) for store in (other.source, other.destination)):
+            raise ConfigError(f"{feed.source.location} overlaps feed '{other.name}'; run that with --feed instead")
+        if path_within(feed.destination, other.source) is not None:
+            raise ConfigError(f"{feed.destination.location} is in the source of feed '{other.name}'")
+        if other.name == feed.name:
+            feed.name = feed.source.location
+    return [feed]
+
+
+def _named(feeds: list[Feed], names: Sequence[str]) -> list[Feed]:
+    known = [feed.name for feed in feeds]
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"there is no feed '{name}'; {suggest(name, known)}")
+    return [feed for feed in feeds if not names or feed.name in names]

@@ -1,0 +1,188 @@
+"""From a `[[feed]]` table to a feed."""
+
+import datetime as dt
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
+
+from stampsync.config import values
+from stampsync.config.document import Environment
+from stampsync.config.model import Channel, Feed, FeedStep
+from stampsync.config.places import check_folder, check_target, path_within
+from stampsync.config.registry import Registry, Unavailable
+from stampsync.config.shapes import FeedShape, NotifyShape, StepShape, Table
+from stampsync.config.values import listed, within
+from stampsync.local.lock import short_id
+from stampsync.plugin import ConfigError, PluginError, Settings, Store, parse_duration, parse_size, suggest, to_json
+from stampsync.rules.calendars import Calendar
+from stampsync.rules.names import Layout
+from stampsync.rules.patterns import Pattern
+from stampsync.rules.roster import Roster
+from stampsync.rules.selection import Selection
+from stampsync.rules.sidecars import ChecksumFile, Sidecar
+
+Value = TypeVar("Value")
+Shape = TypeVar("Shape", StepShape, NotifyShape)
+_MAY_HOLD_SECRETS = ("source_options", "destination_options")
+
+
+class Builder(Struct, kw_only=True):
+    folder: Path
+    zone: dt.tzinfo | None
+    registry: Registry
+    environment: Environment
+    own_paths: Sequence[Path]
+    settle: float | None
+    """From the command line; it beats each feed's own."""
+
+    def feed(self, table: Table) -> Feed:
+        """Build all of a feed but its steps."""
+        filled = {
+            key: value if key == "step" else self.environment.fill(value, secret=key in _MAY_HOLD_SECRETS)
+            for key, value in table.items()
+        }
+        return self.feed_from(Settings(filled).read(FeedShape))
+
+    def feed_from(self, shape: FeedShape) -> Feed:
+        def setting(key: str, parse: Callable[[Any], Value]) -> Value | None:
+            with within(key):
+                return None if (given := getattr(shape, key)) is None else parse(given)
+
+        source, destination, quarantine = self._stores(shape)
+        with within("expect"):
+            expected = values.parse_expected(shape.expect) if isinstance(shape.expect, dict) else {}
+        selection = Selection(
+            setting("match", lambda texts: [Pattern(text, expected) for text in listed(texts)]) or (),
+            setting("exclude", lambda texts: [Pattern(text) for text in listed(texts)]) or (),
+            {found.rstrip("/") for path in self.own_paths if (found := path_within(path, source))},
+        )
+        with within("expect"):
+            for field in expected.keys() - selection.fields:
+                raise ConfigError(f"not every `match` pattern captures {{{field}}}; {suggest(field, selection.fields)}")
+            roster = Roster(expected) if shape.expect else None
+        with within("layout"):
+            layout = Layout(shape.layout, selection.fields)
+        feed = Feed(
+            name=shape.name,
+            source=source,
+            destination=destination,
+            quarantine=quarantine,
+            requires=setting("requires", lambda places: [self._required(place, shape) for place in listed(places)])
+            or (),
+            selection=selection,
+            layout=layout,
+            roster=roster,
+            calendar=Calendar(
+                self.zone,
+                setting("due", values.parse_time),
+                shape.due_after_days,
+                setting("workdays", lambda words: set(map(values.parse_weekday, words))) or range(7),
+                setting("holidays", lambda given: list(map(values.parse_holiday, given))) or (),
+                shape.expect_on == "workdays",
+            ),
+            min_size=setting("min_size", parse_size) or 0,
+            max_size=setting("max_size", parse_size),
+            modified_after=setting("modified_after", self._moment),
+            modified_before=setting("modified_before", self._moment),
+            delete_undersized=shape.on_reject == "delete",
+            keep_source=shape.keep_source,
+            settle=setting("settle", parse_duration),
+            marker=setting("marker", Sidecar),
+            checksum_file=setting("checksum_file", ChecksumFile),
+            checksum=shape.checksum,
+            mode=setting("mode", values.parse_mode),
+            steps=(),
+        )
+        if self.settle is not None:
+            feed.settle = self.settle
+        feed.broken = next((store.reason for store in (source, *feed.targets) if isinstance(store, Unavailable)), None)
+        _check_agreement(feed, shape)
+        return feed
+
+    def add_steps(self, feed: Feed, tables: Sequence[Table]) -> None:
+        steps: list[FeedStep] = []
+        for number, table in enumerate(tables, start=1):
+            with within(f"step {number}"):
+                shape, settings = self._split(table, StepShape, feed.selection.fields)
+                if shape.when == "complete" and not feed.roster:
+                    raise ConfigError('when = "complete" needs `expect` on the feed')
+                try:
+                    step = self.registry.make("steps", shape.type, settings)
+                except PluginError as error:
+                    feed.broken = feed.broken or str(error)
+                    continue
+                name = _unique(shape.name or shape.type, [step.name for step in steps])
+                key = short_id(to_json(sorted(item for item in table.items() if item[0] != "name")).decode())
+                steps.append(FeedStep(name, shape.type, key, shape.when == "complete", step))
+        feed.steps = steps
+
+    def channels(self, tables: Sequence[Table]) -> list[Channel]:
+        channels: list[Channel] = []
+        for number, table in enumerate(tables, start=1):
+            with within(f"notify {number}"):
+                shape, settings = self._split(table, NotifyShape, ())
+                name = _unique(shape.name or shape.type, [channel.name for channel in channels])
+                try:
+                    channels.append(Channel(name, shape.on, self.registry.make("notifiers", shape.type, settings)))
+                except PluginError as error:
+                    channels.append(Channel(name, shape.on, None, str(error)))
+        return channels
+
+    def _split(self, table: Table, shape: type[Shape], fields: Collection[str]) -> tuple[Shape, Settings]:
+        ours = shape.__struct_fields__
+        common = Settings({key: value for key, value in table.items() if key in ours}).read(shape)
+        rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
+        return common, Settings(rest, self.folder, fields, other_keys=ours)
+
+    def _stores(self, shape: FeedShape) -> tuple[Store, Store, Store | None]:
+        with within("source"):
+            source = self._store(shape.source, "source", shape.source_options)
+            check_folder(source)
+        with within("destination"):
+            destination = self._store(shape.destination, "destination", shape.destination_options)
+            check_target(destination, source)
+        if shape.on_reject != "quarantine":
+            return source, destination, None
+        with within("quarantine"):
+            quarantine = self._store(shape.quarantine, "destination", _options_for(shape.quarantine, shape))
+            check_target(quarantine, source)
+        return source, destination, quarantine
+
+    def _store(self, place: str, role: Literal["source", "destination"], options: Mapping[str, Any]) -> Store:
+        return self.registry.store(place, Settings(options, self.folder, role=role))
+
+    def _required(self, place: str, shape: FeedShape) -> tuple[Store, str]:
+        folder, slash, name = place.rstrip("/").rpartition("/")
+        if folder.endswith(":/") or not name:
+            folder, slash, name = place, "", ""
+        return self._store(folder + slash or ".", "destination", _options_for(place, shape)), name
+
+    def _moment(self, value: object) -> dt.datetime | dt.timedelta:
+        return values.parse_moment(value, self.zone, time.time())
+
+
+def _options_for(place: str, shape: FeedShape) -> Table:
+    """A further URL gets the options of the feed's own URL with the same scheme."""
+    scheme = place.partition("://")[0] + "://"
+    if shape.destination.startswith(scheme):
+        return shape.destination_options
+    return shape.source_options if shape.source.startswith(scheme) else {}
+
+
+def _unique(name: str, taken: Collection[str]) -> str:
+    return name if name not in taken else f"{name} {len(taken) + 1}"
+
+
+def _check_agreement(feed: Feed, shape: FeedShape) -> None:
+    if feed.max_size is not None and feed.max_size < feed.min_size:
+        raise ConfigError("max_size is below min_size, so every file would be rejected")
+    if feed.keep_source and shape.on_reject != "leave":
+        raise ConfigError(f'keep_source never removes a file, so on_reject cannot be "{shape.on_reject}"')
+    after, before = feed.modified_after, feed.modified_before
+    if isinstance(after, dt.datetime) and isinstance(before, dt.datetime) and after >= before:
+        raise ConfigError("modified_after is not earlier than modified_before, so no file could be taken")
+    if feed.calendar.has_deadline and not feed.roster:
+        raise ConfigError("a deadline needs `expect`; `expect = true` asks for at least one file a day")

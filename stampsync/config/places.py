@@ -1,0 +1,38 @@
+"""How two stores lie to each other."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from stampsync.plugin import ConfigError, Store
+
+
+def path_within(inner: Store | Path, outer: Store) -> str | None:
+    """Give the prefix under `outer` at which `inner` lies: "" if they are one place, None if it is elsewhere."""
+    path = inner if isinstance(inner, Path) else inner.local_path
+    location = str(inner) if isinstance(inner, Path) else inner.location
+    here, there = (f"{place.rstrip('/')}/" for place in (location, outer.location))
+    if here.startswith(there):
+        return here.removeprefix(there)
+    if path and outer.local_path:  # A bind mount, or another letter case, gives one folder two paths.
+        for folder in (path, *path.parents):
+            with contextlib.suppress(OSError):
+                if os.path.samefile(folder, outer.local_path):
+                    return "".join(f"{part}/" for part in path.relative_to(folder).parts)
+    return None
+
+
+def overlap(one: Store, other: Store) -> bool:
+    return path_within(one, other) is not None or path_within(other, one) is not None
+
+
+def check_target(target: Store, source: Store) -> None:
+    if path_within(target, source) is not None:
+        raise ConfigError(f"{target.location} is, or lies inside, the source {source.location}")
+    check_folder(target)
+
+
+def check_folder(store: Store) -> None:
+    for path in (store.local_path, *store.local_path.parents) if store.local_path else ():
+        if os.path.exists(path) and not os.path.isdir(path):
+            raise ConfigError(f"{path} is a file, not a folder")

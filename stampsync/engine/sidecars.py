@@ -1,0 +1,146 @@
+"""Markers and checksum files: waiting for them, believing them once, and removing them after their files."""
+
+from collections.abc import Iterator
+
+from stampsync.engine.journal import Books
+from stampsync.engine.moves import Move
+from stampsync.engine.scan import Scope
+from stampsync.plugin import Absent, Entry, NotReady, StampsyncError, checksum_of
+from stampsync.rules.sidecars import Sidecar
+
+STALE_AFTER_NS = 3600 * 10**9
+_LARGEST_CHECKSUM_FILE = 16 << 20
+
+Verdicts = dict[str, tuple[tuple[str, ...], str]]
+"""By path: the versions of a file and its checksum file that were found not to agree, and the reason."""
+
+
+def version_of(entry: Entry) -> str:
+    return f"{entry.identity}@{entry.changed_ns}"
+
+
+class Sidecars:
+    def __init__(self, books: Books, verdicts: Verdicts) -> None:
+        self._feed, self._route, self._releases = books.feed, books.id, books.run.ledger.releases
+        self._verdicts = verdicts
+        self._kinds = books.feed.sidecars
+        self._needed: dict[str, int] = {}
+        self._unsaved: list[tuple[str, str, str, str]] = []
+        self._uses: dict[tuple[str, str], tuple[set[tuple[str, str]], int | None]] = {}
+        self._sums: tuple[tuple[str, str], dict[str, str]] | None = None
+        self._listed: tuple[str, dict[str, str]] | None = None
+
+    def is_sidecar(self, path: str) -> bool:
+        return any(kind.matches(path) for kind in self._kinds)
+
+    def need(self, path: str, change: int = 1) -> None:
+        """Count the files that a sidecar still has to speak for."""
+        for kind in self._kinds:
+            sidecar = kind.path_for(path).casefold()
+            if count := self._needed.pop(sidecar, 0) + change:
+                self._needed[sidecar] = count
+
+    def find(self, move: Move) -> list[Entry]:
+        """Give the file's sidecars, the checksum file last, or raise NotReady."""
+        found = []
+        for kind in self._kinds:
+            what = "marker" if kind is self._feed.marker else "checksum file"
+            path = kind.path_for(move.path)
+            sidecar = self._stat(path)
+            if sidecar is None or sidecar.kind != "file":
+                raise NotReady(f"its {what} {path.rpartition('/')[2]} has not come")
+            if why := self._staleness(kind, sidecar, move):
+                self.need(move.path, -1)
+                raise NotReady(f"its {what} {path.rpartition('/')[2]} is stale: {why}")
+            found.append(sidecar)
+        return found
+
+    def check(self, move: Move, sidecar: Entry) -> str | None:
+        """Compare a file with its checksum file, and say how they differ."""
+        versions = (version_of(move.entry), version_of(sidecar))
+        if (verdict := self._verdicts.pop(move.path, None)) is None or verdict[0] != versions:
+            verdict = (versions, self._compare(move, sidecar))
+        if verdict[1]:
+            self._verdicts[move.path] = verdict  # A watcher would otherwise read it again at each rescan.
+        return verdict[1] or None
+
+    def let_go(self, move: Move, sidecars: list[Entry]) -> None:
+        self._unsaved += [(one.path, version_of(one), move.path, move.entry.identity) for one in sidecars]
+
+    def save(self) -> None:
+        unsaved, self._unsaved = self._unsaved, []
+        self._releases.add(self._route, unsaved)
+
+    def remove_spent(self, scope: Scope | None) -> Iterator[tuple[str, Exception]]:
+        """Remove the used sidecars whose files have all gone. Yield those that could not be."""
+        forgotten = []
+        with self._feed.source.as_source() as source:
+            for path, used_versions in self._releases.all(self._route).items():
+                if path.casefold() in self._needed or (scope and path.rpartition("/")[0] not in scope.folders):
+                    continue
+                try:
+                    if (sidecar := self._feed.source.stat(path)) and version_of(sidecar) in used_versions:
+                        if self._feed.keep_source:
+                            continue
+                        source.remove(source.claim(sidecar, None))
+                    forgotten.append(path)
+                except (Absent, NotReady):
+                    continue
+                except (StampsyncError, OSError) as error:
+                    yield path, error
+            source.flush()  # One that came back after it was forgotten would be believed again.
+        self._releases.forget(self._route, forgotten)
+
+    def _stat(self, path: str) -> Entry | None:
+        """Find a sidecar in any letter case."""
+        if found := self._feed.source.stat(path):
+            return found
+        folder = path.rpartition("/")[0]
+        if self._listed is None or self._listed[0] != folder:
+            paths = (entry.path for entry in self._feed.source.list(folder))
+            self._listed = (folder, {other.casefold(): other for other in paths if self.is_sidecar(other)})
+        other = self._listed[1].get(path.casefold())
+        return self._feed.source.stat(other) if other else None
+
+    def _staleness(self, kind: Sidecar, sidecar: Entry, move: Move) -> str | None:
+        key = (sidecar.path, version_of(sidecar))
+        released, first_use = self._uses.get(key) or self._releases.of(self._route, *key)
+        if kind.per_folder:
+            self._uses[key] = (released, first_use)
+        file = move.entry
+        if (move.path, file.identity) in released:  # Our own claim and release may have moved its ctime since.
+            return None
+        changed = file.changed_ns or file.modified_ns
+        if first_use is not None and (changed > first_use or not kind.per_folder):
+            return "it was already used"
+        ages = (
+            changed - (sidecar.changed_ns or sidecar.modified_ns),
+            min(changed, file.modified_ns) - sidecar.modified_ns,
+        )
+        return "it is over an hour older than the file" if max(ages) > STALE_AFTER_NS else None
+
+    def _compare(self, move: Move, sidecar: Entry) -> str:
+        kind = self._feed.checksum_file
+        assert kind is not None
+        if sidecar.size > _LARGEST_CHECKSUM_FILE:
+            return f"its checksum file is over {_LARGEST_CHECKSUM_FILE >> 20} MiB"
+        with self._feed.source.as_source() as source:
+            key = (sidecar.path, version_of(sidecar))
+            if self._sums is None or self._sums[0] != key:
+                self._sums = (key, kind.parse(_as_text(b"".join(source.read_claimed(source.claim(sidecar, None))))))
+            try:
+                expected = kind.pick(self._sums[1], move.path.rpartition("/")[2])
+            except StampsyncError as error:
+                return str(error)
+            actual = checksum_of(source.read_claimed(source.claim(move.entry, None)), kind.algorithm)
+        if actual != expected:
+            return f"its checksum is {actual}, and its checksum file says {expected.partition(':')[2]}"
+        move.must_match = expected
+        return ""
+
+
+def _as_text(data: bytes) -> str:
+    """PowerShell saves with UTF-16, and Notepad with a byte-order mark."""
+    import charset_normalizer
+
+    return str(charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")

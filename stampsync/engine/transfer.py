@@ -1,0 +1,285 @@
+"""The one transfer sequence, for a batch of files between any two stores.
+
+Each flush stands between two things that a power cut must not reorder:
+
+    claim, copy, verify | intent | publish | record | unlink | record the removal
+"""
+
+import contextlib
+import datetime as dt
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from stampsync.engine.moves import Move, Result, Route, receipt_for
+from stampsync.ledger.receipts import Outcome, Receipt, pack
+from stampsync.plugin import (
+    Absent,
+    Claim,
+    Destination,
+    NameTaken,
+    NotReady,
+    Payload,
+    Source,
+    StampsyncError,
+    Store,
+    Unreachable,
+    checksum_of,
+    explain,
+    new_hideout,
+)
+from stampsync.plugin.payload import hasher
+from stampsync.rules.names import check_length, versioned
+
+_NAMING_ROUNDS = 8
+LONG_FILE = 8 << 20
+"""From this size on, a file reports progress, and can be interrupted."""
+
+
+class Journal(Protocol):
+    """The ledger, as one batch sees it. Each write is durable when it returns."""
+
+    def intend(self, packed_receipts: bytes) -> None: ...
+    def record(self, packed_receipts: bytes) -> range: ...
+    def removed(self, rows: Sequence[int]) -> None: ...
+    def advanced(self, size: int) -> None:
+        """Count progress through a long file, or raise to give it up."""
+
+
+def transfer(route: Route, moves: Sequence[Move], journal: Journal) -> tuple[list[Result], StampsyncError | None]:
+    """Give a result for each move, and the error if it is one that should stop the feed."""
+    items = [_Item(move) for move in moves]
+    try:
+        with route.source.as_source() as source, route.destination.as_destination(route.owner, len(moves)) as target:
+            _Batch(route, items, source, target, journal).run()
+    except Exception as error:
+        for item in items:
+            if not item.recorded and item.result.outcome not in ("gone", "waiting", "failed"):
+                item.result = Result("failed", explain(error), still_hidden=item.result.still_hidden)
+        return [item.result for item in items], error if isinstance(error, StampsyncError) else Unreachable(
+            explain(error)
+        )
+    return [item.result for item in items], None
+
+
+def holds(store: Store, path: str, size: int, checksum: str) -> bool:
+    """Tell by reading it whether a store has these bytes at a path."""
+    found = store.stat(path)
+    if found is None or found.kind != "file" or found.size != size:
+        return False
+    return checksum_of(store.read(path), checksum.partition(":")[0]) == checksum
+
+
+def newest_version(store: Store, name: str, likely: int) -> int:
+    """Find the highest version that is really there, or 0. The ledger only says where to start looking."""
+    newest = likely
+    while store.stat(versioned(name, newest + 1)):
+        newest += 1
+    while newest and not store.stat(versioned(name, newest)):
+        newest -= 1
+    return newest
+
+
+class _Item:
+    __slots__ = ("claim", "move", "recorded", "result", "row", "staged")
+    claim: Claim
+
+    def __init__(self, move: Move) -> None:
+        self.move, self.result = move, Result()
+        self.staged: Any = None
+        self.recorded = False
+        self.row = 0
+
+    def receipt(self, outcome: Outcome) -> Receipt:
+        return receipt_for(self.move, outcome, self.result.version, self.result.checksum, bool(self.claim.hidden_at))
+
+    @property
+    def arrival(self) -> Outcome:
+        return "quarantined" if self.move.rejection else "delivered"
+
+
+class _Batch:
+    def __init__(self, route: Route, items: list[_Item], source: Source, target: Destination, journal: Journal) -> None:
+        self._route, self._items, self._source, self._target, self._journal = route, items, source, target, journal
+        self._hideouts: dict[dt.date, str] = {}
+
+    def run(self) -> None:
+        try:
+            self._each(self._claim_and_stage)
+            self._source.flush()  # A claim that a power cut took back would forget its date.
+            self._target.flush()
+            self._publish_all()
+            self._target.flush()
+            self._record()
+        except BaseException:
+            for item in self._items:
+                self._give_up(item)
+            raise
+        if not self._route.keep_source:
+            self._remove_all()
+
+    def _each(self, action: Callable[[_Item], None]) -> None:
+        """Act on each file that has no outcome yet. One that fails goes back, and the rest go on."""
+        for item in self._items:
+            if not item.result.outcome:
+                try:
+                    action(item)
+                except Exception as error:
+                    item.result = _result_of(error)
+                    self._give_up(item)
+                    if isinstance(error, Unreachable):
+                        raise
+
+    def _claim_and_stage(self, item: _Item) -> None:
+        move, result = item.move, item.result
+        try:
+            item.claim = self._source.claim(move.entry, None if self._route.keep_source else self._hideout(move.date))
+        except Absent:
+            result.outcome = "gone"
+            return
+        if move.earlier and self._was_dealt_with(item, move.earlier.receipt):
+            result.outcome, item.row = "unchanged" if self._route.keep_source else "finished", move.earlier.row
+            return
+        payload = self._payload(item, self._route.algorithm)
+        if move.name is None:
+            result.checksum, result.outcome = payload.drain(), "deleted"
+            return
+        item.staged = self._target.adopt(item.claim, payload)
+        if item.staged is None:
+            item.staged = self._target.stage(move.name, payload)
+        if not payload.checksum:
+            raise StampsyncError("the destination's backend did not take the whole file")
+        result.checksum, result.version = payload.checksum, 1
+        if move.known_version:
+            self._choose_version(item)
+
+    def _was_dealt_with(self, item: _Item, earlier: Receipt) -> bool:
+        if earlier.size != item.move.entry.size or earlier.name is None:
+            return False
+        if self._payload(item, earlier.checksum.partition(":")[0]).drain() != earlier.checksum:
+            return False
+        if self._route.keep_source:
+            return True
+        return self._secure_if_same(versioned(earlier.name, earlier.version), earlier.size, earlier.checksum)
+
+    def _choose_version(self, item: _Item) -> None:
+        move, result, name = item.move, item.result, item.move.name or ""
+        if newest := newest_version(self._route.destination, name, max(move.known_version, result.version)):
+            move.check_name_is_ours()
+        if newest and self._secure_if_same(versioned(name, newest), move.entry.size, result.checksum):
+            self._discard(item)
+            result.outcome, result.version = "quarantined" if move.rejection else "duplicate", newest
+        else:
+            result.version = newest + 1
+            check_length(versioned(name, result.version))
+
+    def _secure_if_same(self, path: str, size: int, checksum: str) -> bool:
+        if same := holds(self._route.destination, path, size, checksum):
+            self._target.secure(path)  # Whoever put it there may never have flushed it.
+        return same
+
+    def _publish_all(self) -> None:
+        """A name that turns out to be taken is chosen again, under a new intent."""
+        for _ in range(_NAMING_ROUNDS):
+            if all(item.result.outcome for item in self._items):
+                return
+            intended = (item for item in self._items if item.result.outcome in ("", item.arrival))
+            self._journal.intend(pack([item.receipt(item.arrival) for item in intended]))
+            self._each(self._publish)
+        self._each(_lose_the_race)
+
+    def _publish(self, item: _Item) -> None:
+        try:
+            self._target.publish(item.staged, versioned(item.move.name or "", item.result.version))
+        except NameTaken:
+            self._choose_version(item)
+        else:
+            item.staged, item.result.outcome = None, item.arrival
+
+    def _record(self) -> None:
+        new = [(item, outcome) for item in self._items if (outcome := _RECORDED.get(item.result.outcome))]
+        rows = self._journal.record(pack([item.receipt(outcome) for item, outcome in new]))
+        for (item, _), row in zip(new, rows, strict=True):
+            item.row = row
+        for item in self._items:
+            item.recorded = bool(item.row)
+
+    def _remove_all(self) -> None:
+        removed, trouble = [], None
+        for item in self._items:
+            if item.recorded:
+                try:
+                    if trouble:  # Each further try would wait out the same timeout.
+                        raise trouble
+                    self._source.remove(item.claim)
+                    removed.append(item.row)
+                except NotReady as error:
+                    item.result.stays, item.result.reason = "waiting", f"{error}, so it is a new arrival"
+                    self._release(item)
+                except Exception as error:
+                    item.result.stays, item.result.reason = (
+                        "failed",
+                        f"the source could not be removed: {explain(error)}",
+                    )
+                    trouble = error if isinstance(error, Unreachable) else None
+        if removed:
+            self._source.flush()  # A claim that came back after a later version would pass for the latest.
+            self._journal.removed(removed)
+
+    def _give_up(self, item: _Item) -> None:
+        self._discard(item)
+        if item.move.earlier and item.move.path != item.move.entry.path and item.result.outcome != "waiting":
+            item.result.still_hidden = True  # Put back, it would be delivered again under another date.
+        elif hasattr(item, "claim"):
+            self._release(item)
+
+    def _release(self, item: _Item) -> None:
+        try:
+            self._source.release(item.claim)
+        except Exception as error:
+            item.result.still_hidden = True
+            item.result.reason = f"{item.result.reason}; it stays at {item.claim.hidden_at}, because {explain(error)}"
+        del item.claim
+
+    def _discard(self, item: _Item) -> None:
+        staged, item.staged = item.staged, None
+        if staged is not None:
+            with contextlib.suppress(Exception):  # The next sweep takes it.
+                self._target.discard(staged)
+
+    def _hideout(self, date: dt.date) -> str:
+        return self._hideouts.get(date) or self._hideouts.setdefault(date, new_hideout(date))
+
+    def _payload(self, item: _Item, algorithm: str) -> Payload:
+        entry, chunks = item.move.entry, self._source.read_claimed(item.claim)
+        if entry.size >= LONG_FILE:
+            chunks = self._reporting(chunks)
+        if item.move.must_match:
+            chunks = _matching(chunks, item.move.must_match)
+        return Payload(chunks, entry.size, algorithm, entry.modified_ns, self._route.mode or entry.mode)
+
+    def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._journal.advanced(len(chunk))
+            yield chunk
+
+
+_RECORDED: dict[str, Outcome] = {name: name for name in ("delivered", "duplicate", "quarantined", "deleted")}
+
+
+def _matching(chunks: Iterator[bytes], checksum: str) -> Iterator[bytes]:
+    """The file matched its checksum file before the claim; this shows that the bytes being delivered do."""
+    algorithm, _, digest = checksum.partition(":")
+    state = hasher(algorithm)()
+    for chunk in chunks:
+        state.update(chunk)
+        yield chunk
+    if state.hexdigest() != digest:
+        raise NotReady("it no longer matches its checksum file")
+
+
+def _lose_the_race(item: _Item) -> None:
+    raise StampsyncError(f"another program keeps taking the names of {item.move.name}")
+
+
+def _result_of(error: Exception) -> Result:
+    return Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))

@@ -1,0 +1,117 @@
+-- Format 1. Times are Unix seconds and dates are ISO text. A name that is not UTF-8 is stored as a BLOB.
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    started REAL NOT NULL,
+    command TEXT NOT NULL,
+    user TEXT NOT NULL,
+    host TEXT NOT NULL
+);
+
+-- Places near the state folder are relative to its parent, so that a project can be moved whole.
+CREATE TABLE routes (
+    id INTEGER PRIMARY KEY,
+    feed TEXT NOT NULL,
+    source TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    UNIQUE (feed, source, destination)
+);
+
+-- Copies that are about to get their final names: a MessagePack list of receipts.
+CREATE TABLE intents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    route INTEGER NOT NULL,
+    receipts BLOB NOT NULL
+);
+
+-- One row for each arrival that was dealt with.
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY,
+    route INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    time REAL NOT NULL,
+    outcome TEXT NOT NULL,     -- delivered, duplicate, quarantined or deleted
+    date TEXT NOT NULL,
+    source TEXT NOT NULL,      -- relative to the route's source
+    name TEXT,                 -- the first version's path, relative to the route's destination
+    version INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    checksum TEXT NOT NULL,
+    fields TEXT NOT NULL,      -- JSON, or empty
+    identity TEXT NOT NULL,
+    changed_ns INTEGER,
+    hidden INTEGER NOT NULL,   -- the source was in a hideout
+    reason TEXT,
+    removed_time REAL,         -- NULL while the source is there
+    removed_run INTEGER        -- NULL if it was found to be gone
+);
+CREATE INDEX files_by_date ON files (route, date);
+CREATE INDEX files_by_name ON files (name);
+CREATE INDEX files_by_run ON files (run);
+CREATE INDEX files_unremoved ON files (route, source) WHERE removed_time IS NULL;
+
+-- Which version of a marker or checksum file let which file go.
+CREATE TABLE releases (
+    route INTEGER NOT NULL,
+    sidecar TEXT NOT NULL,
+    sidecar_version TEXT NOT NULL,
+    source TEXT NOT NULL,
+    identity TEXT NOT NULL,
+    used_ns INTEGER,
+    PRIMARY KEY (route, sidecar, source)
+) WITHOUT ROWID;
+CREATE INDEX releases_by_source ON releases (route, source);
+
+-- What is wrong now, so that only a change is announced.
+CREATE TABLE problems (
+    feed TEXT NOT NULL,
+    area TEXT NOT NULL,        -- feed, file, step or notify
+    subject TEXT NOT NULL,
+    event TEXT NOT NULL,
+    date TEXT,
+    fields TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    since REAL NOT NULL,
+    PRIMARY KEY (feed, area, subject)
+) WITHOUT ROWID;
+
+-- Expected files that were reported missing and have not come.
+CREATE TABLE missing (
+    feed TEXT NOT NULL,
+    date TEXT NOT NULL,
+    key TEXT NOT NULL,
+    PRIMARY KEY (feed, date, key)
+) WITHOUT ROWID;
+
+CREATE TABLE roster_checks (
+    feed TEXT PRIMARY KEY,
+    time REAL NOT NULL
+) WITHOUT ROWID;
+
+-- Dates that files came for, until the roster or the steps have caught up with them.
+CREATE TABLE follow_ups (
+    feed TEXT NOT NULL,
+    task TEXT NOT NULL,
+    date TEXT NOT NULL,
+    last_file INTEGER NOT NULL,
+    PRIMARY KEY (feed, task, date)
+) WITHOUT ROWID;
+
+CREATE TABLE step_results (
+    feed TEXT NOT NULL,
+    step TEXT NOT NULL,
+    date TEXT NOT NULL,
+    file INTEGER NOT NULL,
+    parked TEXT,               -- the reason, if the step could not read the file
+    PRIMARY KEY (feed, step, date, file)
+) WITHOUT ROWID;
+
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    notifier TEXT NOT NULL,
+    feed TEXT NOT NULL,
+    time REAL NOT NULL,
+    event TEXT NOT NULL        -- JSON
+);
+CREATE INDEX outbox_by_notifier ON outbox (notifier, feed);

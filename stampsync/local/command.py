@@ -1,0 +1,99 @@
+"""The `command` step: run a program, never a shell."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from stampsync.plugin import (
+    DATE_FIELDS,
+    FILE_FIELDS,
+    ConfigError,
+    Done,
+    Job,
+    Parked,
+    Settings,
+    StampsyncError,
+    Step,
+    Template,
+    explain,
+    parse_duration,
+)
+
+_TAIL_BYTES = 400
+
+
+class CommandSettings(Struct):
+    command: Annotated[list[str], Meta(min_length=1)]
+    timeout: str | float = "10m"
+
+
+class CommandStep(Step):
+    """Runs once for each new file if an argument names a file's field, and otherwise once for the date."""
+
+    def __init__(self, settings: Settings) -> None:
+        if isinstance(settings.values.get("command"), str):
+            raise ConfigError('command: write a list of arguments, such as ["dbt", "run"]; there is no shell')
+        chosen = settings.read(CommandSettings)
+        self._folder, self._timeout = settings.folder, parse_duration(chosen.timeout)
+        self._words = [Template(word, [*FILE_FIELDS, *settings.fields]) for word in chosen.command]
+        if self._words[0].fields:
+            raise ConfigError("command: the program's name cannot hold a field, or a sender could choose it")
+        self._program = self._words[0].render({})
+        self._per_file = any(word.fields.difference(DATE_FIELDS) for word in self._words)
+
+    def check(self) -> None:
+        if not shutil.which(self._folder / self._program if "/" in self._program else self._program):
+            raise StampsyncError(f"there is no program '{self._program}'")
+
+    def run(self, job: Job) -> Iterator[Done | Parked]:
+        new = [file for file in job.files if file.new]
+        if not self._per_file:
+            self._execute(self._arguments(job.values))
+            yield Done(new)
+            return
+        failure = None
+        for file in new:
+            arguments = self._arguments(file.values)
+            if any(
+                text.startswith("-") and word.text.startswith("{")
+                for word, text in zip(self._words, arguments, strict=True)
+            ):
+                yield Parked(file, "its name would be read as an option; use {path}, or put text before the field")
+                continue
+            try:
+                self._execute(arguments)
+                yield Done([file])
+            except StampsyncError as error:  # One file that the program dislikes must not hold up the rest.
+                failure = failure or StampsyncError(f"{file.key}: {error}")
+        if failure:
+            raise failure
+
+    def _arguments(self, values: Mapping[str, object]) -> list[str]:
+        return [word.render(values) for word in self._words]
+
+    def _execute(self, arguments: list[str]) -> None:
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+                )
+            except OSError as error:
+                raise StampsyncError(f"cannot start {self._program}: {explain(error)}") from error
+            try:
+                code = process.wait(self._timeout)
+            except subprocess.TimeoutExpired:
+                raise StampsyncError(f"{self._program} was ended after its timeout of {self._timeout:g} s") from None
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+            if code:
+                output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]
+                raise StampsyncError(": ".join([f"{self._program} exited with {code}", *last_lines]))

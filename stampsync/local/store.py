@@ -1,0 +1,92 @@
+"""A folder on this machine, or a share mounted on it."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from stampsync.local import syscalls
+from stampsync.local.destination import LocalDestination, remove_staging
+from stampsync.local.files import describe, read_chunks
+from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, Folders, closing, open_root
+from stampsync.local.source import LocalSource
+from stampsync.plugin import Absent, Destination, Entry, Source, StampsyncError, Store
+
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+class LocalStore(Store):
+    local_path: Path
+    workers = min(8, (os.cpu_count() or 1) + 1)
+    batch_files = 1000
+    batch_bytes = 64 << 20
+
+    def __init__(self, path: Path, *, follow_links: bool = False) -> None:
+        """Links below the root are followed only where its owner, not a sender, made them."""
+        self.local_path = Path(os.path.realpath(path))
+        self.location = str(self.local_path)
+        self._follow_links = follow_links
+
+    def list(self, folder: str) -> Iterator[Entry]:
+        prefix = f"{folder}/" if folder else ""
+        with self._opened(folder) as fd:
+            local = syscalls.filesystem_of(fd).local
+            names = os.listdir(fd)
+            names.sort(reverse=True)
+            hidden = [name for name in names if name[0] == "."]
+            if hidden:
+                names = [name for name in names if name[0] != "."] + hidden
+            while names:
+                name = names.pop()
+                try:
+                    found = os.stat(name, dir_fd=fd, follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                yield describe(prefix + name, found, local)
+
+    def stat(self, path: str) -> Entry | None:
+        folder, _, name = path.rpartition("/")
+        try:
+            with self._opened(folder) as fd:
+                found = os.stat(name or ".", dir_fd=fd, follow_symlinks=False)
+                return describe(path, found, syscalls.filesystem_of(fd).local)
+        except Absent:
+            return None
+
+    def read(self, path: str) -> Iterator[bytes]:
+        folder, _, name = path.rpartition("/")
+        with self._opened(folder) as parent:
+            fd = os.open(name, FILE_FLAGS, dir_fd=parent)
+        with closing(fd):
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise StampsyncError(f"{path} is not a regular file")
+            syscalls.drop_cache(fd)
+            yield from read_chunks(fd)
+
+    @contextlib.contextmanager
+    def as_source(self) -> Iterator[Source]:
+        with Folders(open_root(self.local_path)) as folders, contextlib.closing(LocalSource(folders)) as source:
+            yield source
+
+    def as_destination(self, owner: str, files: int) -> contextlib.AbstractContextManager[Destination]:
+        return contextlib.closing(LocalDestination(self.local_path, owner, files))
+
+    def gives_events(self) -> bool:
+        """A share says nothing of what other machines write to it."""
+        with closing(os.open(self.local_path, FOLDER_FLAGS)) as fd:
+            return syscalls.filesystem_of(fd).local
+
+    def sweep(self, owner: str) -> None:
+        remove_staging(self.local_path, owner)
+
+    @contextlib.contextmanager
+    def _opened(self, folder: str) -> Iterator[int]:
+        try:
+            with Folders(os.open(self.local_path, FOLDER_FLAGS), follow_links=self._follow_links) as folders:
+                yield folders[folder]
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                raise Absent(error.strerror) from error
+            raise

@@ -1,0 +1,156 @@
+"""Every call that differs between systems. Where Linux offers more, the rest take the POSIX way."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+import sys
+from functools import cache
+from typing import NamedTuple
+
+LINUX = sys.platform == "linux"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_RENAME_NOREPLACE = 1
+_SYNC_FILE_RANGE_WRITE = 2
+_CAP_LEASE = 28
+_EXT4, _XFS, _BTRFS, _F2FS, _TMPFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994
+_ZFS, _OVERLAY, _BCACHEFS = 0x2FC12FC1, 0x794C7630, 0xCA451A4E
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
+
+class Filesystem(NamedTuple):
+    local: bool
+    """Only this kernel writes to it: leases, inode numbers, events and cached pages can be believed."""
+    flushes_whole: bool
+    """`syncfs` flushes it, and reports failed writes."""
+
+
+def filesystem_of(fd: int) -> Filesystem:
+    if not LINUX:
+        return Filesystem(local=False, flushes_whole=False)
+    statfs = (ctypes.c_long * 32)()
+    _check(_libc.fstatfs(fd, statfs))
+    kind = statfs[0] & 0xFFFFFFFF
+    plain = kind in (_EXT4, _XFS, _BTRFS, _F2FS, _TMPFS)
+    return Filesystem(plain or kind in (_ZFS, _OVERLAY, _BCACHEFS), plain and _kernel() >= (5, 8))
+
+
+def flush_file(fd: int) -> None:
+    """Never retry this after a failure: the kernel reports a lost write once, and then calls the pages clean."""
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+    os.fsync(fd)
+
+
+def flush_folder(fd: int) -> None:
+    """Some shares cannot flush a folder; their servers commit a name before they answer."""
+    try:
+        flush_file(fd)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
+def flush_filesystem(fd: int) -> None:
+    """It reports only the writes that failed since `fd` was opened."""
+    _check(_libc.syncfs(fd))
+
+
+def start_writeback(fd: int, offset: int, length: int) -> None:
+    """Let the device work while we go on. It promises nothing; the flush reports any error."""
+    if LINUX:
+        _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _SYNC_FILE_RANGE_WRITE)
+
+
+def drop_cache(fd: int) -> None:
+    """Make the next read come from the storage. Pages that are not flushed yet stay."""
+    if sys.platform == "darwin":
+        fcntl.fcntl(fd, fcntl.F_NOCACHE, 1)
+    elif hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    """Rename, or raise FileExistsError. Where it takes two calls, a crash can leave both names."""
+    if LINUX and (renameat2 := getattr(_libc, "renameat2", None)):
+        if not renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), _RENAME_NOREPLACE):
+            return
+        if ctypes.get_errno() not in UNSUPPORTED:
+            _check(-1)
+    os.link(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
+    os.unlink(old, dir_fd=old_folder)
+
+
+def may_lease(owner: int) -> bool:
+    return LINUX and (owner == os.geteuid() or _has_cap_lease(os.geteuid()))
+
+
+def take_lease(fd: int) -> bool:
+    """Take a read lease until `fd` closes, if allowed. Raise BlockingIOError if a writer has the file open."""
+    fcntl.fcntl(fd, fcntl.F_SETSIG, _HARMLESS_SIGNAL)  # A broken lease sends SIGIO otherwise, which kills.
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def lease_is_unbroken(fd: int) -> bool:
+    return fcntl.fcntl(fd, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+
+
+def drop_lease(fd: int) -> None:
+    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+def extended_attributes(fd: int) -> list[str]:
+    """ACLs are among them."""
+    try:
+        return os.listxattr(fd)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+        return []
+
+
+def created_ns(path: str) -> int | None:
+    """Give a file's birth time, where the filesystem keeps one."""
+    if not (LINUX and hasattr(_libc, "statx")):
+        born = getattr(os.lstat(path), "st_birthtime", None)
+        return None if born is None else int(born * 1e9)
+    at_cwd, no_follow, birth_time = -100, 0x100, 0x800
+    statx = (ctypes.c_int64 * 32)()
+    if _libc.statx(at_cwd, os.fsencode(path), no_follow, birth_time, statx):
+        return None
+    words = (ctypes.c_uint32 * 64).from_buffer(statx)
+    return int(statx[10] * 10**9 + words[22]) if words[0] & birth_time else None
+
+
+_HARMLESS_SIGNAL = int(signal.SIGURG)
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@cache
+def _kernel() -> tuple[int, int]:
+    major, minor = [*os.uname().release.replace("-", ".").split("."), "0"][:2]
+    return int(major), int(minor) if minor.isdigit() else 0
+
+
+@cache
+def _has_cap_lease(user: int) -> bool:
+    version_3 = 0x20080522
+    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    return not _libc.capget(header, sets) and bool(sets[0] >> _CAP_LEASE & 1)

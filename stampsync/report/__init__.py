@@ -1,0 +1,1 @@
+"""Events and ledger rows as text, JSON, HTML and metrics."""

@@ -1,0 +1,90 @@
+"""Prometheus metrics."""
+
+import contextlib
+import datetime as dt
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import prometheus_client as prometheus
+from prometheus_client.parser import text_string_to_metric_families
+
+from stampsync.config import Config
+from stampsync.ledger import Ledger
+from stampsync.plugin import ConfigError, Event, StampsyncError, Summary, explain
+
+MISSING_DAYS = 14
+Reported = TypeVar("Reported", bound=Event | Summary)
+
+
+class Metrics:
+    def __init__(self, file: Path | None, address: str | None = None) -> None:
+        self._file = file
+        self._registry = registry = prometheus.CollectorRegistry()
+        self._counters = {
+            name: prometheus.Counter(f"stampsync_{name}", meaning, ["feed"], registry=registry)
+            for name, meaning in {
+                "files": "Files delivered.",
+                "bytes": "Bytes delivered.",
+                "failures": "Failed events.",
+                "rejections": "Rejected events.",
+            }.items()
+        }
+        self._gauges = {
+            name: prometheus.Gauge(f"stampsync_{name}", meaning, ["feed"], registry=registry)
+            for name, meaning in {
+                "missing_files": f"Expected files of the last {MISSING_DAYS} days that are missing now.",
+                "last_delivery_timestamp_seconds": "When a file was last delivered; time() minus this is its age.",
+                "last_pass_timestamp_seconds": "When a pass last ran to its end; time() minus this is its age.",
+            }.items()
+        }
+        if file and not file.parent.is_dir():
+            raise ConfigError(f"--metrics-file: there is no folder {file.parent}")
+        self._carry_over()
+        if address:
+            self._serve(address)
+
+    def _serve(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        try:
+            prometheus.start_http_server(int(port), host.strip("[]") or "127.0.0.1", self._registry)
+        except (ValueError, OverflowError):
+            raise ConfigError(f"--metrics-port: '{address}' is not PORT or HOST:PORT") from None
+        except OSError as error:
+            raise ConfigError(f"--metrics-port: cannot listen on {address}: {explain(error)}") from None
+
+    def count(self, events: Iterable[Reported]) -> Iterator[Reported]:
+        for event in events:
+            if isinstance(event, Event) and event.event == "delivered":
+                self._counters["files"].labels(event.feed).inc()
+                self._counters["bytes"].labels(event.feed).inc(event.size or 0)
+                self._gauges["last_delivery_timestamp_seconds"].labels(event.feed).set_to_current_time()
+            elif isinstance(event, Event) and event.event in ("failed", "rejected"):
+                self._counters["failures" if event.event == "failed" else "rejections"].labels(event.feed).inc()
+            yield event
+
+    def publish(self, config: Config, ledger: Ledger, last_pass: Mapping[str, float]) -> None:
+        since = config.calendar.today(time.time()) - dt.timedelta(days=MISSING_DAYS - 1)
+        for feed in config.feeds:
+            for metric in (*self._counters.values(), *self._gauges.values()):
+                metric.labels(feed.name)
+            self._gauges["missing_files"].labels(feed.name).set(ledger.rosters.count_missing(feed.name, since))
+            if feed.name in last_pass:
+                self._gauges["last_pass_timestamp_seconds"].labels(feed.name).set(last_pass[feed.name])
+        if self._file:
+            try:
+                prometheus.write_to_textfile(str(self._file), self._registry)
+            except OSError as error:
+                raise StampsyncError(f"cannot write the metrics to {self._file}: {explain(error)}") from error
+
+    def _carry_over(self) -> None:
+        """Under cron, counters would otherwise begin again at each run, and `rate` would mean nothing."""
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            for family in text_string_to_metric_families(self._file.read_text() if self._file else ""):
+                name = family.name.removeprefix("stampsync_")
+                for sample in family.samples:
+                    if name in self._counters and sample.name.endswith("_total"):
+                        self._counters[name].labels(sample.labels["feed"]).inc(sample.value)
+                    elif name in self._gauges:
+                        self._gauges[name].labels(sample.labels["feed"]).set(sample.value)

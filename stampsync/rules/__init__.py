@@ -1,0 +1,1 @@
+"""Pure functions: patterns, dates, names and calendars. No I/O."""

@@ -1,0 +1,66 @@
+"""Dates as people type them, and as paths spell them."""
+
+import datetime as dt
+import re
+
+from stampsync.plugin import ConfigError
+
+_DATE_FOLDER = re.compile(r"(?:^|/)date=(\d{4})-?(\d\d)-?(\d\d)(?=/|$)", re.IGNORECASE | re.ASCII)
+_YEAR_FIRST = re.compile(
+    r"""(?<!\d)(20\d\d)(?:
+        (\d\d)(\d\d)(?:(?:[01]\d|2[0-3])[0-5]\d(?:[0-5]\d(?:\d{3})?)?)?  # 20240301, perhaps with a time joined on
+      | -(\d\d?)-(\d\d?) | /(\d\d?)/(\d\d?) | _(\d\d)_(\d\d) | \.(\d\d)\.(\d\d)
+      | /month=(\d\d?)/day=(\d\d?)
+    )(?!\d)""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+def valid_date(year: str, month: str, day: str) -> dt.date | None:
+    try:
+        return dt.date(int(year), int(month), int(day))
+    except ValueError:
+        return None
+
+
+def parse_date(text: str, today: dt.date) -> dt.date:
+    """Read a date argument."""
+    word = text.strip().lower()
+    if word in ("today", "yesterday"):
+        return today - dt.timedelta(days=word == "yesterday")
+    if re.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}", word):
+        raise ConfigError(f"'{text}' is ambiguous; put the year first, as in 2024-01-15")
+    found = re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", word) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", word)
+    date = valid_date(*found.groups()) if found else None
+    if date is None or not 1900 <= date.year <= 2999:
+        raise ConfigError(f"'{text}' is not a date; write 2024-01-15, 20240115, 2024/01/15, today or yesterday")
+    return date
+
+
+def folder_date(folder: str) -> dt.date | None:
+    """Give the date of the innermost `date=` part."""
+    found = _DATE_FOLDER.findall(folder)
+    return valid_date(*found[-1]) if found else None
+
+
+def without_date_folders(folder: str) -> str:
+    return _DATE_FOLDER.sub("", folder).strip("/")
+
+
+def dates_in(text: str) -> set[dt.date]:
+    """Find every year-first date from 2000 on."""
+    if "20" not in text:
+        return set()
+    return {date for groups in _YEAR_FIRST.findall(text) if (date := valid_date(*filter(None, groups)))}
+
+
+def path_date(path: str, last_year: int) -> dt.date | None:
+    """Give the date that a path tells by itself: its `date=` folder, or else its one year-first date."""
+    if "=" in path and (date := folder_date(path.rpartition("/")[0])):
+        return date
+    dates = [date for date in dates_in(path) if date.year <= last_year]
+    return dates[0] if len(dates) == 1 else None
+
+
+def days(first: dt.date, last: dt.date) -> list[dt.date]:
+    return [first + dt.timedelta(days=offset) for offset in range((last - first).days + 1)]

@@ -1,0 +1,107 @@
+"""Globs with named fields, such as `store_{store}_{date:%Y%m%d}.csv`. Letter case is ignored."""
+
+import datetime as dt
+import re
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from stampsync.plugin import FILE_FIELDS, ConfigError
+from stampsync.plugin.templates import template_parts
+from stampsync.rules.dates import valid_date
+
+_RESERVED = {*FILE_FIELDS, "stamped", "folder"} - {"date"}
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = f"(?:{'|'.join(_MONTHS)})"
+_DIRECTIVES = {"Y": "[0-9]{4}", "j": "[0-9]{3}", "b": _MONTH, "B": f"{_MONTH}[a-z]*"}
+_DIRECTIVES |= dict.fromkeys("ymdHMS", "[0-9]{2}")
+_ANY_YEAR_FIRST = ["%Y", "[-_./]?", "%m", "[-_./]?", "%d"]
+_GLOBS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+MOST_WILDCARDS = 8
+
+
+class Match(Struct, gc=False):
+    fields: dict[str, str]
+    date: dt.date | None = None
+    spellings: tuple[str, ...] = ()
+    """The pieces of the path that spell the whole date."""
+
+
+class Pattern:
+    """`known` lists values of fields, which settles where `{a}_{b}` splits when a value holds a `_`."""
+
+    def __init__(self, text: str, known: Mapping[str, Collection[str]] = {}) -> None:
+        self.text = text
+        self.any_depth = "/" not in text
+        self.fields: list[str] = []
+        self._groups: set[str] = set()
+        self._spellings: list[str] = []
+        parts = template_parts(text.removeprefix("./").lstrip("/"))
+        wildcards = sum(len(re.findall(r"\*+", part[0])) + (part[1] not in (None, "date")) for part in parts)
+        if not parts or text.endswith("/"):
+            raise ConfigError(f"'{text}' matches no file; for all that is in a folder, write 'folder/**'")
+        if wildcards > MOST_WILDCARDS:  # Each one multiplies the work that a long name can cause.
+            raise ConfigError(f"'{text}' has more than {MOST_WILDCARDS} wildcards and fields")
+        regex = ""
+        for literal, field, form in parts:
+            regex += glob_regex(literal)
+            if field == "date":
+                regex += self._date_regex(form)
+            elif field is not None:
+                regex += self._field_regex(field, known.get(field, ()) if wildcards > 1 else ())
+        self._dated = any(group.startswith("_") for group in self._groups)
+        if self._dated and not (self._groups & {"_Y", "_y"} and self._groups & {"_m", "_b", "_B", "_j"}):
+            raise ConfigError(f"'{text}': the date needs a year and a month")
+        self._regex = re.compile(regex, re.IGNORECASE | re.DOTALL)
+
+    def match(self, path: str) -> Match | None:
+        found = self._regex.fullmatch(path, path.rfind("/") + 1 if self.any_depth else 0)
+        if found is None:
+            return None
+        fields = {field: found[field] for field in self.fields}
+        if not self._dated:
+            return Match(fields)
+        date = _date_of(found.groupdict())
+        return Match(fields, date, tuple(found[group] for group in self._spellings)) if date else None
+
+    def _group(self, name: str, regex: str) -> str:
+        if name in self._groups:
+            return f"(?P={name})"
+        self._groups.add(name)
+        return f"(?P<{name}>{regex})"
+
+    def _field_regex(self, field: str, values: Collection[str]) -> str:
+        if field in _RESERVED or field.startswith("_"):
+            raise ConfigError(f"'{self.text}': {{{field}}} has a meaning of its own; give the field another name")
+        if field not in self.fields:
+            self.fields.append(field)
+        splittable = sorted((value for value in values if not value.isalnum()), key=len, reverse=True)
+        return self._group(field, "|".join([*map(re.escape, splittable), "[^/]+?"]))
+
+    def _date_regex(self, form: str) -> str:
+        regex = ""
+        for piece in re.findall(r"%.?|[^%]+", form, re.DOTALL) if form else _ANY_YEAR_FIRST:
+            if not piece.startswith("%"):
+                regex += re.escape(piece) if form else piece
+            elif piece[1:] in _DIRECTIVES:
+                regex += self._group(f"_{piece[1]}", _DIRECTIVES[piece[1]])
+            else:
+                raise ConfigError(f"'{self.text}': {piece} is not one of %{', %'.join(_DIRECTIVES)}")
+        if form and not (re.search("%[Yy]", form) and re.search("%[dj]", form)):
+            return regex
+        self._spellings.append(f"_whole{len(self._spellings)}")
+        return self._group(self._spellings[-1], regex)
+
+
+def glob_regex(glob: str) -> str:
+    return "".join(_GLOBS.get(piece) or re.escape(piece) for piece in re.split(r"(\*\*/|\*\*|\*|\?)", glob))
+
+
+def _date_of(parts: Mapping[str, str]) -> dt.date | None:
+    year = parts.get("_Y") or f"20{parts['_y']}"
+    if "_j" in parts:
+        start = valid_date(year, "1", "1")
+        date = start and start + dt.timedelta(days=int(parts["_j"]) - 1) if "1900" <= year < "3000" else None
+        return date if date and date.year == int(year) else None
+    month = parts.get("_m") or str(_MONTHS.index((parts.get("_b") or parts["_B"]).casefold()[:3]) + 1)
+    return valid_date(year, month, parts.get("_d", "1")) if "1900" <= year < "3000" else None

@@ -1,0 +1,1 @@
+"""Events and timers decide when to run the engine, and nothing more."""

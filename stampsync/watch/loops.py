@@ -1,0 +1,152 @@
+"""A thread for each feed, for its steps, and for each notifier, so that none holds up another."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from stampsync.config import Feed
+from stampsync.engine.context import Run
+from stampsync.engine.feeds import Turn
+from stampsync.engine.memory import Memory
+from stampsync.engine.scan import Scope
+from stampsync.local import LocalStore
+from stampsync.local.lock import Stopped
+from stampsync.plugin import Event, explain
+from stampsync.watch.agenda import Agenda, Backoff
+
+if TYPE_CHECKING:
+    from stampsync.watch.changes import Changes
+
+RESCAN, POLL = 30.0, 5.0
+"""Seconds between full scans: with events or for a remote source, and for a folder that gives no events."""
+_TICK = 1.0
+
+Report = Callable[[Iterable[Event]], None]
+
+
+class Chore(Protocol):
+    must_retry: bool
+
+    def __iter__(self) -> Iterator[Event]: ...
+
+
+class Loop(threading.Thread):
+    """Does a chore when it is asked to, every so often, and again with backoff after a failure."""
+
+    def __init__(self, name: str, run: Run, chore: Callable[[], Chore], report: Report) -> None:
+        super().__init__(name=name, daemon=True)
+        self._run, self._chore, self._report = run, chore, report
+        self.agenda = Agenda()
+        self._backoff = Backoff(longest=300)
+
+    def run(self) -> None:
+        while not self._run.stop.is_set():
+            if self.agenda.take(patience=RESCAN):
+                self.agenda.look("", RESCAN)
+                self._attempt(self._chore)
+
+    def _attempt(self, make: Callable[[], Chore]) -> None:
+        try:
+            self._report(chore := make())
+            failed = chore.must_retry
+        except Stopped:
+            return
+        except Exception as error:  # The ledger's disk may be full; this thread has to outlive that.
+            self._report([self._run.event("failed", self.name, reason=error)] if not self._run.stop.is_set() else [])
+            failed = True
+        if failed:
+            self._run.stop.wait(self._backoff.delay())
+            self.agenda.look()
+        else:
+            self._backoff.reset()
+
+
+class FeedLoop(Loop):
+    def __init__(self, run: Run, feed: Feed, report: Report, *, poll: bool, rescan: float | None) -> None:
+        super().__init__(feed.name, run, lambda: Turn(run, feed, self._memory), report)
+        self._feed, self._memory, self._poll, self._rescan = feed, Memory(feed), poll, rescan
+        self._backoff, self._file_backoff = Backoff(longest=RESCAN), Backoff(longest=RESCAN)
+        self._changes: Changes | None = None
+        self._deadline = math.inf
+        self._said_polling = False
+
+    def run(self) -> None:
+        try:
+            while not self._run.stop.is_set():
+                due = self.agenda.take(_TICK)
+                everything = self._lost_events() or "" in due or self._run.clock() >= self._deadline
+                if everything or (due and self._memory.has_claims):
+                    self._full_pass()
+                elif due:
+                    self._pass(self._scope(due))
+        finally:
+            self._stop_listening()
+
+    def _full_pass(self) -> None:
+        self._listen()  # First, or a file could land between the scan and the watch.
+        calendar = self._feed.calendar
+        self._deadline = calendar.next_deadline(self._run.clock()) if self._feed.roster else math.inf
+        longest_wait = self._pass(None)
+        polled = self._changes is None and self._feed.source.local_path
+        self.agenda.look("", self._rescan or (POLL if polled else RESCAN))
+        if self._memory.roster_postponed:
+            self.agenda.look("", longest_wait + 0.05)
+
+    def _scope(self, paths: set[str]) -> Scope:
+        """A marker's name does not always tell its file's, so such a feed looks at the whole folder."""
+        return Scope(paths, {path.rpartition("/")[0] for path in paths} if self._feed.sidecars else ())
+
+    def _pass(self, scope: Scope | None) -> float:
+        """Give the longest that a file still has to settle."""
+        memory = self._memory
+        memory.look_again.clear()
+        memory.failed.clear()
+        self._attempt(lambda: Turn(self._run, self._feed, memory, scope))
+        if memory.failed:
+            self.agenda.hold(dict.fromkeys(memory.failed, self._file_backoff.delay()))
+        elif scope is None:
+            self._file_backoff.reset()
+        self.agenda.hold(memory.look_again)
+        return max(memory.look_again.values(), default=0)
+
+    def _listen(self) -> None:
+        source = self._feed.source
+        if self._changes or self._poll or not isinstance(source, LocalStore):
+            return
+        try:
+            if not source.gives_events():
+                raise OSError(0, "its filesystem gives no events")
+            from stampsync.watch.changes import Changes
+
+            self._changes = self._memory.settling.being_written = Changes(source.local_path, self.agenda.look)
+        except FileNotFoundError:
+            pass  # The pass reports it.
+        except OSError as error:
+            if not self._said_polling:
+                self._run.observer.note(f"{self._feed.name}: polling {source.location}: {explain(error)}")
+            self._said_polling = True
+
+    def _lost_events(self) -> bool:
+        if self._changes is None or (self._changes.is_alive() and not self._changes.root_is_gone()):
+            return False
+        if self._changes.root_is_gone():
+            reason = f"{self._feed.source.location} was moved or removed; watching resumes on a folder of that name"
+            self._report([self._run.event("failed", self._feed.name, reason=reason)])
+        self._stop_listening()
+        return True
+
+    def _stop_listening(self) -> None:
+        if self._changes:
+            self._changes.close()
+        self._changes, self._memory.settling.being_written = None, ()
+
+
+def join_all(loops: Iterable[Loop], patience: float) -> None:
+    """Feeds finish or release their batches. A step or notifier that hangs is left; its work stays due."""
+    give_up = time.monotonic() + patience
+    for loop in loops:
+        loop.agenda.wake()
+    for loop in loops:
+        loop.join(None if isinstance(loop, FeedLoop) else max(0, give_up - time.monotonic()))
