@@ -4,8 +4,10 @@ import os
 import re
 from typing import Annotated, Any
 
+from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import ContainerClient, ExponentialRetry
 from msgspec import Meta, Struct
+from requests.utils import get_environ_proxies
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_duration
 from stampsync_azure.container import Container
@@ -67,11 +69,26 @@ def _account_of(connection_string: str) -> str | None:
 
 
 def _connect(container: str, cloud: str, options: Options, timeout: float) -> ContainerClient:
+    # Left to itself, requests searches the environment for proxies on every call: a quarter of its CPU time.
+    transport = RequestsTransport(
+        use_env_settings=False,
+        connection_verify=os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True,
+        connection_timeout=min(timeout, 10),
+        read_timeout=timeout,
+        connection_data_block_size=1 << 20,
+    )
+    client = _client(container, cloud, options, transport)
+    transport.open()
+    assert transport.session
+    transport.session.proxies = get_environ_proxies(client.url)
+    return client
+
+
+def _client(container: str, cloud: str, options: Options, transport: RequestsTransport) -> ContainerClient:
     tuning: dict[str, Any] = {
+        "transport": transport,
         # The SDK would wait 15 s before its first retry.
         "retry_policy": ExponentialRetry(0, increment_base=2, retry_total=options.retries, random_jitter_range=1),
-        "connection_timeout": min(timeout, 10),
-        "read_timeout": timeout,
         "max_single_get_size": _DOWNLOAD_BYTES,
         "max_chunk_get_size": _DOWNLOAD_BYTES,
     }

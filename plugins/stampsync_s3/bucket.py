@@ -5,6 +5,7 @@ import contextlib
 import datetime as dt
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -22,7 +23,9 @@ from stampsync.plugin import (
     Upload,
     redact,
 )
+from stampsync_s3.shortcut import Shortcut
 
+_METADATA = "x-amz-meta-"
 _NOTE = ".upload"
 _CHUNK_BYTES = 1 << 20
 _STOPS_EVERY_FILE = {
@@ -40,16 +43,19 @@ _STOPS_EVERY_FILE = {
 
 
 class S3Bucket(Bucket):
-    def __init__(self, name: str, connect: Callable[[], Any]) -> None:
+    def __init__(self, name: str, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
         self._name, self._connect = name, connect
-        self._client: Any = None
+        self._clients: tuple[Any, Shortcut] | None = None
         self._connecting = threading.Lock()
 
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
         paging: dict[str, object] = {"MaxKeys": page} if page else {}
         while True:
             reply = self.ask("list_objects_v2", Prefix=prefix, Delimiter="/", **paging)
-            yield from (_entry(item["Key"], item["Size"], item) for item in reply.get("Contents", ()))
+            yield from (
+                _entry(item["Key"], item["Size"], item["ETag"], item["LastModified"])
+                for item in reply.get("Contents", ())
+            )
             yield from (Entry(item["Prefix"], "folder") for item in reply.get("CommonPrefixes", ()))
             if not reply.get("IsTruncated"):
                 return
@@ -57,21 +63,31 @@ class S3Bucket(Bucket):
 
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
         try:
-            reply = self.ask("head_object", Key=key)
+            headers = self._quickly("HEAD", key) or self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
         except Absent:
             return None
-        metadata = {name.lower().replace("-", "_"): value for name, value in reply["Metadata"].items()}
-        return _entry(key, reply["ContentLength"], reply), metadata
+        named = {name.lower().removeprefix(_METADATA).replace("-", "_"): value for name, value in headers.items()}
+        return _entry(
+            key, int(named["content_length"]), named["etag"], parsedate_to_datetime(named["last_modified"])
+        ), named
 
     def get(self, key: str, identity: str | None = None) -> Iterator[bytes]:
-        reply = self.ask("get_object", Key=key)
-        with self._explained("get_object"), contextlib.closing(reply["Body"]) as body:
-            if identity and _etag(identity) != reply["ETag"]:
-                raise NotReady("it was replaced")
-            yield from body.iter_chunks(_CHUNK_BYTES)
+        with self._explained("get_object"):
+            if quick := self._connected()[1].send("GET", key):
+                etag, body, chunks = quick.headers["ETag"], quick, quick.stream(_CHUNK_BYTES, decode_content=False)
+            else:
+                reply = self.ask("get_object", Key=key)
+                etag, body, chunks = reply["ETag"], reply["Body"], reply["Body"].iter_chunks(_CHUNK_BYTES)
+            with contextlib.closing(body):
+                if identity and _etag(identity) != etag:
+                    raise NotReady("it was replaced")
+                yield from chunks
 
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
-        self.ask("put_object", Key=key, Body=data, ContentMD5=_text(md5), Metadata=_headers(metadata), IfNoneMatch="*")
+        metadata, checksum = _headers(metadata), _text(md5)
+        headers = {_METADATA + name: value for name, value in metadata.items()}
+        if not self._quickly("PUT", key, headers | {"Content-MD5": checksum, "If-None-Match": "*"}, data):
+            self.ask("put_object", Key=key, Body=data, ContentMD5=checksum, Metadata=metadata, IfNoneMatch="*")
 
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
         # Unfinished uploads are billed until they are aborted, and MinIO finds them only by their exact key.
@@ -80,7 +96,8 @@ class S3Bucket(Bucket):
         return _Multipart(self, {"Key": key, "UploadId": reply["UploadId"]}, scratch + _NOTE)
 
     def delete(self, key: str, identity: str) -> None:
-        self.ask("delete_object", Key=key, IfMatch=_etag(identity))
+        if not self._quickly("DELETE", key, {"If-Match": _etag(identity)}):
+            self.ask("delete_object", Key=key, IfMatch=_etag(identity))
 
     def purge(self, key: str) -> None:
         if key.endswith(_NOTE):
@@ -101,20 +118,30 @@ class S3Bucket(Bucket):
                         self.ask("delete_object", Key=key, VersionId=version["VersionId"])
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        for client in self._clients or ():
+            client.close()
 
     def ask(self, operation: str, **arguments: object) -> Any:
         with self._explained(operation):
-            return getattr(self._connected(), operation)(Bucket=self._name, **arguments)
+            return getattr(self._connected()[0], operation)(Bucket=self._name, **arguments)
 
-    def _connected(self) -> Any:
+    def _quickly(
+        self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes | None = None
+    ) -> Mapping[str, str] | None:
+        """Give the reply's headers, or None if the request must be made again by `ask`."""
+        with self._explained(method):
+            if reply := self._connected()[1].send(method, key, headers, body):
+                reply.drain_conn()
+                return reply.headers
+            return None
+
+    def _connected(self) -> tuple[Any, Shortcut]:
         with self._connecting:
             try:
-                self._client = self._client or self._connect()
+                self._clients = self._clients or self._connect()
             except ValueError as error:  # An endpoint that is no URL.
                 raise Unreachable(redact(f"s3://{self._name}: {error}")) from None
-            return self._client
+            return self._clients
 
     @contextlib.contextmanager
     def _explained(self, operation: str) -> Iterator[None]:
@@ -164,11 +191,10 @@ def _meaning(operation: str, code: str, status: int) -> type[StampsyncError]:
     return Damaged if code in ("BadDigest", "InvalidDigest") else StampsyncError
 
 
-def _entry(key: str, size: int, reply: Mapping[str, Any]) -> Entry:
-    modified: dt.datetime = reply["LastModified"]
+def _entry(key: str, size: int, etag: str, modified: dt.datetime) -> Entry:
     seconds = int(modified.timestamp())  # A listing may give fractions, but a HEAD does not.
     # An ETag alone would not tell today's empty marker file from yesterday's.
-    identity = f"{reply['ETag']}@{seconds}"
+    identity = f"{etag}@{seconds}"
     return Entry(key, "file", size, seconds * 10**9, identity, changed_ns=seconds * 10**9, sees_writers=True)
 
 

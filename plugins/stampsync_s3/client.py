@@ -1,15 +1,17 @@
-"""From a URL and a feed's options to a boto3 client."""
+"""From a URL and a feed's options to a botocore client."""
 
+import os
 import re
 from typing import Annotated, Any, Literal
 
-import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.handlers import add_expect_header
 from msgspec import Meta, Struct
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, parse_duration
 from stampsync_s3.bucket import S3Bucket
+from stampsync_s3.shortcut import Shortcut
 
 
 class Options(Struct):
@@ -35,22 +37,23 @@ def open_store(url: str, settings: Settings) -> BucketStore:
         raise ConfigError("access_key_id and secret_access_key must be given together")
     if not (timeout := parse_duration(options.timeout)):
         raise ConfigError("timeout: it must be more than 0")
-    bucket = S3Bucket(name, lambda: _connect(options, settings, timeout))
+    bucket = S3Bucket(name, lambda: _connect(name, options, settings, timeout))
     return BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
 
 
-def _connect(options: Options, settings: Settings, timeout: float) -> Any:
-    session = boto3.Session(
-        options.access_key_id, options.secret_access_key, options.session_token, profile_name=options.profile
-    )
+def _connect(bucket: str, options: Options, settings: Settings, timeout: float) -> tuple[Any, Shortcut]:
+    session = botocore.session.Session(profile=options.profile)
+    if options.access_key_id:
+        session.set_credentials(options.access_key_id, options.secret_access_key, options.session_token)
     # Asking leave before sending a body would add a round trip to every file.
-    session.events.unregister("before-call.s3", add_expect_header)
+    session.unregister("before-call.s3", add_expect_header)
     # Every body goes with a signed MD5, so hashing it twice more would add nothing.
     s3: dict[str, object] = {"payload_signing_enabled": False}
     if options.addressing_style != "auto":
         s3["addressing_style"] = options.addressing_style
     config = Config(
         s3=s3,
+        parameter_validation=False,
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
         connect_timeout=min(timeout, 10),
@@ -58,5 +61,9 @@ def _connect(options: Options, settings: Settings, timeout: float) -> Any:
         retries={"mode": "standard", "total_max_attempts": options.retries + 1},
         max_pool_connections=64,
     )
-    verify = str(settings.folder / options.ca_bundle) if options.ca_bundle else None
-    return session.client("s3", options.region, endpoint_url=options.endpoint_url, verify=verify, config=config)
+    ca_bundle = (
+        str(settings.folder / options.ca_bundle) if options.ca_bundle else session.get_config_variable("ca_bundle")
+    )
+    region = options.region or os.environ.get("AWS_REGION")  # botocore itself reads only AWS_DEFAULT_REGION.
+    client = session.create_client("s3", region, endpoint_url=options.endpoint_url, verify=ca_bundle, config=config)
+    return client, Shortcut(client, session.get_credentials(), bucket, ca_bundle)

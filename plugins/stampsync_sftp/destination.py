@@ -1,5 +1,6 @@
 """Delivering to an SFTP server: write to a hidden folder, flush, read back, and rename."""
 
+import asyncio
 import collections
 import contextlib
 import os
@@ -8,11 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
-from asyncssh import SFTPAttrs, SFTPClientFile
+from asyncssh import SFTPAttrs, SFTPClientFile, SFTPError, SFTPOpUnsupported
 
 from stampsync.plugin import Absent, Destination, NameTaken, Payload, StampsyncError
 from stampsync_sftp.entries import entry_of
-from stampsync_sftp.link import CHUNK_BYTES, CHUNKS_AHEAD, Refused, Session, Unsupported
+from stampsync_sftp.link import CHUNK_BYTES, CHUNKS_AHEAD, ONE_REQUEST_BYTES, Refused, Session, Unsupported, read_small
 
 _WAY_OUT = "; set trust_server = true to accept the risk"
 
@@ -70,13 +71,12 @@ class SftpDestination(Destination):
 
     def stage(self, path: str, payload: Payload) -> str:
         staged = f"{self._staging()}/{os.urandom(8).hex()}"
-        file = self._session.run(self._sftp.open(staged, "x+b", SFTPAttrs(permissions=payload.mode)))
         try:
-            self._write(file, payload)
-            payload.verify(self._session.chunks(file, payload.size + 1))  # One more, to notice a longer copy.
-            self._session.run(file.close())
+            if payload.size <= ONE_REQUEST_BYTES:
+                payload.verify([self._session.run(self._copy_small(staged, b"".join(payload), payload))])
+            else:
+                self._copy_large(staged, payload)
         except Exception:
-            self._session.attempt(file.close())
             self._session.attempt(self._sftp.remove(staged))
             raise
         return staged
@@ -111,19 +111,34 @@ class SftpDestination(Destination):
         parts = path.split("/")
         self._unflushed.update(posixpath.join(self._root, *parts[:depth]) for depth in range(len(parts) + 1))
 
-    def _write(self, file: SFTPClientFile, payload: Payload) -> None:
-        sent: list[Future[int]] = []
-        for number, block in enumerate(payload.blocks(CHUNK_BYTES)):
-            sent.append(self._session.start(file.write(block, number * CHUNK_BYTES)))
-            if len(sent) > CHUNKS_AHEAD:
-                self._session.wait(sent.pop(0))
-        for write in sent:
-            self._session.wait(write)
-        modified = min(max(payload.modified_ns // 10**9, 0), 2**32 - 1)  # The range that SFTP has.
-        # Some servers keep neither times nor modes, which is no reason to refuse the bytes.
-        self._session.attempt(file.setstat(SFTPAttrs(permissions=payload.mode, atime=modified, mtime=modified)))
-        with contextlib.suppress(Unsupported):  # The probe has refused such a server, unless it is trusted.
-            self._session.run(file.fsync(), patience=1 + payload.size / (1 << 30))
+    async def _copy_small(self, path: str, data: bytes, payload: Payload) -> bytes:
+        async with self._sftp.open(path, "x+b", SFTPAttrs(permissions=payload.mode), block_size=None) as file:
+            await file.write(data, 0)
+            return (await asyncio.gather(_seal(file, payload), read_small(file, len(data))))[1]
+
+    def _copy_large(self, path: str, payload: Payload) -> None:
+        file = self._session.run(self._session.open(path, "x+b", payload.mode))
+        try:
+            sent: list[Future[int]] = []
+            for number, block in enumerate(payload.blocks(CHUNK_BYTES)):
+                sent.append(self._session.start(file.write(block, number * CHUNK_BYTES)))
+                if len(sent) > CHUNKS_AHEAD:
+                    self._session.wait(sent.pop(0))
+            for write in sent:
+                self._session.wait(write)
+            self._session.run(_seal(file, payload), patience=1 + payload.size / (1 << 30))
+            payload.verify(self._session.chunks(file, payload.size))
+            self._session.run(file.close())
+        finally:
+            self._session.attempt(file.close())
+
+
+async def _seal(file: SFTPClientFile, payload: Payload) -> None:
+    modified = min(max(payload.modified_ns // 10**9, 0), 2**32 - 1)  # The range that SFTP has.
+    with contextlib.suppress(SFTPError):  # Some servers keep neither times nor modes; the bytes are what matters.
+        await file.setstat(SFTPAttrs(permissions=payload.mode, atime=modified, mtime=modified))
+    with contextlib.suppress(SFTPOpUnsupported):  # The probe has refused such a server, unless it is trusted.
+        await file.fsync()
 
 
 def _make_folders(session: Session, folder: str) -> set[str]:

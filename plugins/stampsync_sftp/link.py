@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -18,6 +18,7 @@ from msgspec import Struct
 from stampsync.plugin import Absent, ConfigError, Settings, StampsyncError, Unreachable, explain, parse_duration
 
 Result = TypeVar("Result")
+Work = Coroutine[Any, Any, Result]
 
 _URL = re.compile(
     r"\w+://((?P<user>[^/:]+?)(:(?P<password>[^/]*))?@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+])(:(?P<port>\d{1,5}))?"
@@ -25,6 +26,8 @@ _URL = re.compile(
 )
 CHUNK_BYTES = 1 << 20
 CHUNKS_AHEAD = 2
+ONE_REQUEST_BYTES = 32_000
+"""Every server takes this much at once. Such a file is handled in one trip to the connection's thread."""
 _LOST = asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection
 _SESSIONS = 4
 """OpenSSH serves a session's requests one by one, so a single fsync would hold up every worker."""
@@ -83,9 +86,9 @@ class Link:
                     raise Unreachable(str(error)) from None
             return Session(self, self._sessions[turn % len(self._sessions)])
 
-    def start(self, work: Awaitable[Result]) -> Future[Result]:
+    def start(self, work: Work[Result]) -> Future[Result]:
         assert self._loop
-        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), self._loop)
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def wait(self, future: Future[Result], patience: float = 1) -> Result:
         try:
@@ -146,7 +149,7 @@ class Link:
         given["known_hosts"] = resolved.known_hosts or b""
         if not resolved.config.get("Ciphers"):
             given["encryption_algs"] = _FAST_CIPHERS_FIRST
-        return await asyncssh.connect(host, agent_forwarding=False, **given)
+        return await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, **given)
 
     def _why(self, error: BaseException) -> str:
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
@@ -167,11 +170,11 @@ class Session:
     def __init__(self, link: Link, sftp: SFTPClient) -> None:
         self.sftp, self.start, self.wait = sftp, link.start, link.wait
 
-    def run(self, work: Awaitable[Result], patience: float = 1) -> Result:
+    def run(self, work: Work[Result], patience: float = 1) -> Result:
         """Wait for the result, for up to `patience` times the timeout."""
         return self.wait(self.start(work), patience)
 
-    def attempt(self, work: Awaitable[object]) -> None:
+    def attempt(self, work: Work[object]) -> None:
         """Clear up if the server lets us; a later run does if it does not."""
         with contextlib.suppress(StampsyncError):
             self.run(work)
@@ -192,11 +195,17 @@ class Session:
         return [name for name in names if name.filename not in (".", "..")]
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
-        file = self.run(self.sftp.open(path, "rb"))
+        if size <= ONE_REQUEST_BYTES:
+            yield self.run(self._read_small(path, size))
+            return
+        file = self.run(self.open(path, "rb"))
         try:
             yield from self.chunks(file, size)
         finally:
             self.attempt(file.close())
+
+    async def open(self, path: str, mode: str, permissions: int | None = None) -> asyncssh.SFTPClientFile:
+        return await self.sftp.open(path, mode, asyncssh.SFTPAttrs(permissions=permissions))
 
     def chunks(self, file: asyncssh.SFTPClientFile, size: int) -> Iterator[bytes]:
         """Yield the first `size` bytes, asking ahead so that the line is never idle."""
@@ -213,6 +222,10 @@ class Session:
             with contextlib.suppress(Absent, Unsupported):
                 self.run(self._fsync(paths.pop()))
 
+    async def _read_small(self, path: str, size: int) -> bytes:
+        async with self.sftp.open(path, "rb", block_size=None) as file:
+            return await read_small(file, size)
+
     async def _fsync(self, path: str) -> None:
         try:
             file = await self.sftp.open(path, "rb")
@@ -222,6 +235,16 @@ class Session:
             raise Unsupported(error.reason) from None
         async with file:
             await file.fsync()
+
+
+async def read_small(file: asyncssh.SFTPClientFile, size: int) -> bytes:
+    data = b""
+    while len(data) < size:  # A server may give less than it was asked for.
+        more: bytes = await file.read(size - len(data), len(data))
+        if not more:
+            break
+        data += more
+    return data
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

@@ -21,16 +21,15 @@ class SftpSource(Source):
         folder, name = posixpath.split(entry.path)
         self._refuse_links(folder)
         claim = Claim(entry, entry.path if landed_path(entry.path) != entry.path else None)
-        self._check(claim)
         if hideout and not claim.hidden_at:
             with contextlib.suppress(Refused):  # The folder is read-only, and `remove` will say so.
                 claim.hidden_at = self._hide(entry.path, posixpath.join(folder, hideout), name)
-            try:
-                self._check(claim)
-            except NotReady:
-                with contextlib.suppress(NameTaken):
-                    self.release(claim)
-                raise
+        try:
+            self._check(claim)
+        except NotReady:
+            with contextlib.suppress(NameTaken):
+                self.release(claim)
+            raise
         return claim
 
     def read_claimed(self, claim: Claim) -> Iterator[bytes]:

@@ -4,7 +4,17 @@ import contextlib
 import posixpath
 from collections.abc import Iterator
 
-from stampsync.plugin import Absent, Destination, Entry, Settings, Source, StampsyncError, Store, Unreachable
+from stampsync.plugin import (
+    Absent,
+    Destination,
+    Entry,
+    Settings,
+    Source,
+    StampsyncError,
+    Store,
+    Unreachable,
+    hideout_date,
+)
 from stampsync_sftp.destination import SftpDestination, Stagings
 from stampsync_sftp.entries import entry_of
 from stampsync_sftp.link import Link, Refused
@@ -26,7 +36,7 @@ class SftpStore(Store):
             raise Absent(f"there is no folder {posixpath.join(self.location, folder).rstrip('/')}") from None
         except Refused as error:
             raise Unreachable(f"{error} when asked to list {posixpath.join(self._root, folder)}") from None
-        for name in names:
+        for name in sorted(names, key=lambda name: (not hideout_date(name.filename), name.filename)):
             entry = entry_of(posixpath.join(folder, name.filename), name.attrs)
             yield Entry(f"{folder}/{name.filename}", "other") if "/" in name.filename else entry
 

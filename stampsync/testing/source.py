@@ -93,6 +93,15 @@ class SourceSuite:
             with pytest.raises((Absent, NotReady)):
                 list(source.read_claimed(source.claim(entry, new_hideout(_DATE))))
 
+    def test_hideouts_are_listed_first_and_oldest_first(self, subject: Subject) -> None:
+        hideouts = [new_hideout(_DATE) for _ in range(5)]
+        for hideout in hideouts:
+            subject.write("!.csv", hideout.encode())
+            with subject.store.as_source() as source:
+                hides = source.claim(subject.entry("!.csv"), hideout).hidden_at
+        subject.write("!.csv", b"newest")
+        assert [entry.path for entry in subject.store.list("")] == [*(hideouts if hides else []), "!.csv"]
+
     def test_the_next_run_finishes_a_claim_that_was_left(self, subject: Subject) -> None:
         subject.write("sub/a.csv", b"old")
         landed = subject.entry("sub/a.csv")

@@ -32,9 +32,14 @@ class Server:
 
     env = {}
 
-    def __init__(self, home):
-        self.home, self.port = Path(home), free_port()
+    def __init__(self, home, tls=False):
+        self.home, self.port, self.scheme = Path(home), free_port(), "https" if tls else "http"
         self.home.mkdir(parents=True, exist_ok=True)
+        self.certificate = str(self.home / "public.crt") if tls else None
+        if tls:
+            request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+            files = ["-keyout", self.home / "private.key", "-out", self.certificate]
+            subprocess.run([program("openssl"), *request.split(), *files], check=True, capture_output=True)
 
     def __enter__(self):
         log = self.home / "server.log"
@@ -57,6 +62,9 @@ class Server:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             return True
 
+    def endpoint(self, port=None):
+        return f"{self.scheme}://127.0.0.1:{port or self.port}"
+
     def through(self, url, port):
         """The URL and options that reach a place by way of another port."""
         return url, self.options(port)
@@ -67,14 +75,14 @@ class S3(Server):
         import boto3
 
         keys = {"aws_access_key_id": "testkey", "aws_secret_access_key": SECRET}
-        self.client = boto3.client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{self.port}", **keys)
+        self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint(), verify=self.certificate, **keys)
         super().__enter__()
         self.client.list_buckets()  # This retries while the server is warming up.
         return self
 
     def options(self, port=None, secret=SECRET):
         keys = {"access_key_id": "testkey", "secret_access_key": secret, "region": "us-east-1"}
-        return {"endpoint_url": f"http://127.0.0.1:{port or self.port}", **keys}
+        return {"endpoint_url": self.endpoint(port), **keys}
 
     def place(self):
         self.client.create_bucket(Bucket=(bucket := f"b{uuid.uuid4().hex}"))
@@ -99,7 +107,16 @@ class Minio(S3):
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
 
     def command(self):
-        return [program("minio"), "server", "data", "--address", f"127.0.0.1:{self.port}", "--quiet"]
+        return [
+            program("minio"),
+            "server",
+            "data",
+            "--address",
+            f"127.0.0.1:{self.port}",
+            "--quiet",
+            "--certs-dir",
+            ".",
+        ]
 
 
 class Moto(S3):
@@ -115,15 +132,18 @@ class Azurite(Server):
     def __enter__(self):
         from azure.storage.blob import BlobServiceClient
 
-        self.client = BlobServiceClient.from_connection_string(self.options()["connection_string"])
+        self.client = BlobServiceClient.from_connection_string(
+            self.options()["connection_string"], connection_verify=self.certificate or True
+        )
         return super().__enter__()
 
     def command(self):
-        quiet = ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
-        return [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(self.port), *quiet]
+        flags = ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        flags += ["--cert", "public.crt", "--key", "private.key"] if self.certificate else []
+        return [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(self.port), *flags]
 
     def options(self, port=None, secret=SECRET):
-        key, endpoint = base64.b64encode(secret.encode()).decode(), f"http://127.0.0.1:{port or self.port}/lake"
+        key, endpoint = base64.b64encode(secret.encode()).decode(), f"{self.endpoint(port)}/lake"
         return {"connection_string": f"AccountName=lake;AccountKey={key};BlobEndpoint={endpoint}"}
 
     def place(self):

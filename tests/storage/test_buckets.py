@@ -204,3 +204,39 @@ def test_probes_leave_no_history_in_a_versioned_bucket(place, open_store, delive
     history = root.server.client.list_object_versions(**bucket)
     assert sorted(version["Key"] for version in history["Versions"]) == ["root/large", "root/small"]
     assert "DeleteMarkers" not in history
+
+
+@pytest.mark.parametrize(("kind", "variable"), [("Azurite", "REQUESTS_CA_BUNDLE"), ("Minio", "AWS_CA_BUNDLE")])
+def test_certificates_are_checked(place, open_store, deliver, servers, tmp_path, monkeypatch, kind, variable):
+    with getattr(servers, kind)(tmp_path, tls=True) as server:
+        root = place(server).impatient()
+        with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+            deliver(open_store(root, trust_server=True), "a.csv", b"1")
+        assert root.files() == {}
+        monkeypatch.setenv(variable, server.certificate)
+        deliver(open_store(root), "a.csv", b"1")
+        assert root.files() == {"a.csv": b"1"}
+
+
+def test_a_sas_token_works_and_is_never_shown(place, open_store, deliver, servers, azurite):
+    from azure.storage.blob import generate_container_sas
+
+    root = place(azurite)
+    rights = {"account_key": servers.AZURE_KEY, "permission": "rwdl", "expiry": "2999-01-01T00:00:00Z"}
+    token = generate_container_sas("lake", root.url.split("/")[2], **rights)
+    deliver(open_store(root.url, endpoint_url=f"{azurite.endpoint()}/lake", sas_token=token), "a.csv", b"1")
+    assert root.files() == {"a.csv": b"1"}
+    with pytest.raises(Unreachable) as caught:
+        open_store(
+            root.url, endpoint_url=f"{azurite.endpoint(servers.free_port())}/lake", sas_token=token, retries=0
+        ).stat("")
+    assert token.partition("sig=")[2][:12] not in str(caught.value)
+
+
+def test_a_small_file_costs_one_request_to_deliver_to_s3(relayed, open_store, deliver):
+    root, relay = relayed("minio")
+    deliver(store := open_store(root), "first", b"1")
+    sent = []
+    relay.upward = lambda piece, _: sent.append(piece) or piece
+    deliver(store, "a b+é.csv", b"1")
+    assert re.findall(rb"(\w+) /\S+ HTTP/1.1", b"".join(sent)) == [b"PUT"]
