@@ -37,7 +37,8 @@ class Sheet:
                 advice = suggest(name, map(printable, self.names.values()))
                 raise Malformed(f"`types` or `formats` names '{name}', which is not a column; {advice}")
         now = file.values["now"]
-        zone = now.tzinfo if isinstance(now, dt.datetime) else None
+        # A fixed offset stands for the machine's zone, which may have another offset on another day.
+        zone = now.tzinfo if isinstance(now, dt.datetime) and not isinstance(now.tzinfo, dt.timezone) else None
         self._habits = Habits(zone, options.decimal_mark, self.reader.delimiter, options.nulls)
         self.layout: dict[str, Column] = {}
         self.constants: list[str | None] = []

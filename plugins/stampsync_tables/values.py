@@ -40,6 +40,7 @@ class Habits(NamedTuple):
     """What is known about how one file's values are written."""
 
     zone: dt.tzinfo | None
+    """None is the machine's."""
     decimal_mark: str | None
     delimiter: str
     nulls: Collection[str] = ()

@@ -55,6 +55,7 @@ def test_large_files_are_loaded_and_small_ones_deleted(site, database):
     first = site.once()
     assert (first.code, site.files("landing")) == (0, {})
     assert [(event["rows_read"], event["rows_written"]) for event in first.events("step")] == [(100, 100)]
+    assert [event["source"].rpartition("/")[2] for event in first.events("rejected")] == ["small.csv"]
     assert "small.csv" in site.run("log").out
     assert not site.once().events("step")
     assert len(database.rows()) == 100
@@ -101,6 +102,13 @@ def test_a_malformed_file_is_reported_and_the_others_go_on(site):
     assert result.code == 1
     assert ["line 2: " in event["reason"] for event in result.events("failed")] == [True]
     assert merged(site) == rows(2)
+
+
+def test_times_follow_the_machines_zone_through_the_year(site):
+    site.feed(MERGE + 'types = { at = "timestamp" }')
+    site.land("sales.csv", "at\n2024-01-01T12:00Z\n2024-07-01T12:00Z\n")
+    site.once(env=site.env | {"TZ": "CST6CDT,M3.2.0,M11.1.0"})
+    assert merged(site) == "at\n2024-01-01 06:00:00\n2024-07-01 07:00:00\n"
 
 
 def kill(site, when):
