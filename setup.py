@@ -16,9 +16,9 @@ setup(
     package_data={"": ["py.typed", "*.toml", "*.sql", "*.css", "*.js", "*.html"]},
     install_requires=[
         "blake3>=1.0",
-        "charset-normalizer>=3.4",
         "click>=8.2",
         "holidays>=0.60",
+        "jinja2>=3.1",
         "msgspec>=0.19",
         "pluggy>=1.6",
         "prometheus-client>=0.20",
