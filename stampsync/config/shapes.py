@@ -34,7 +34,7 @@ class FeedShape(Struct):
     on_reject: Literal["leave", "quarantine", "delete"] = "leave"
     quarantine: Text = "quarantine"
     keep_source: bool = False
-    settle: str | float | None = None
+    settle: str | int | float | None = None
     marker: Text | None = None
     checksum_file: Text | None = None
     checksum: Literal["blake3", "sha256", "md5", "xxh128"] = "blake3"

@@ -92,9 +92,15 @@ class BatchJournal:
     def intend(self, packed_receipts: bytes) -> None:
         self._intent = self._run.ledger.files.intend(self._books.id, packed_receipts, self._intent)
 
-    def record(self, packed_receipts: bytes) -> range:
+    def record(self, packed_receipts: bytes, still_intended: bytes | None) -> range:
         receipts = unpack(packed_receipts)
-        return self._books.record(receipts, self._intent) if receipts or self._intent else range(0)
+        if not (receipts or self._intent):
+            return range(0)
+        with self._run.ledger.transaction():
+            rows = self._books.record(receipts, self._intent)
+            if still_intended:
+                self.intend(still_intended)
+        return rows
 
     def removed(self, rows: Sequence[int]) -> None:
         with self._run.ledger.transaction():

@@ -39,7 +39,7 @@ class Journal(Protocol):
     """The ledger, as one batch sees it. Each write is durable when it returns."""
 
     def intend(self, packed_receipts: bytes) -> None: ...
-    def record(self, packed_receipts: bytes) -> range: ...
+    def record(self, packed_receipts: bytes, still_intended: bytes | None) -> range: ...
     def removed(self, rows: Sequence[int]) -> None: ...
     def advanced(self, size: int) -> None:
         """Count progress through a long file, or raise to give it up."""
@@ -101,6 +101,7 @@ class _Batch:
     def __init__(self, route: Route, items: list[_Item], source: Source, target: Destination, journal: Journal) -> None:
         self._route, self._items, self._source, self._target, self._journal = route, items, source, target, journal
         self._hideouts: dict[dt.date, str] = {}
+        self._in_doubt: list[Receipt] = []
 
     def run(self) -> None:
         try:
@@ -145,12 +146,18 @@ class _Batch:
             return
         item.staged = self._target.adopt(item.claim, payload)
         if item.staged is None:
-            item.staged = self._target.stage(move.name, payload)
+            item.staged = self._target.stage(self._likely_name(move, move.name), payload)
         if not payload.checksum:
             raise StampsyncError("the destination's backend did not take the whole file")
         result.checksum, result.version = payload.checksum, 1
         if move.known_version:
             self._choose_version(item)
+
+    def _likely_name(self, move: Move, name: str) -> str:
+        """An upload in parts is tied to its name, and the first version's may be free while a later one exists."""
+        if not move.known_version or move.entry.size < LONG_FILE:
+            return name
+        return versioned(name, newest_version(self._route.destination, name, move.known_version) + 1)
 
     def _was_dealt_with(self, item: _Item, earlier: Receipt) -> bool:
         if earlier.size != item.move.entry.size or earlier.name is None:
@@ -183,7 +190,7 @@ class _Batch:
             if all(item.result.outcome for item in self._items):
                 return
             intended = (item for item in self._items if item.result.outcome in ("", item.arrival))
-            self._journal.intend(pack([item.receipt(item.arrival) for item in intended]))
+            self._journal.intend(pack([item.receipt(item.arrival) for item in intended] + self._in_doubt))
             self._each(self._publish)
         self._each(_lose_the_race)
 
@@ -192,12 +199,16 @@ class _Batch:
             self._target.publish(item.staged, versioned(item.move.name or "", item.result.version))
         except NameTaken:
             self._choose_version(item)
+        except Exception:  # It may have got its name all the same, so its intent stays open.
+            self._in_doubt.append(item.receipt(item.arrival))
+            raise
         else:
             item.staged, item.result.outcome = None, item.arrival
 
     def _record(self) -> None:
         new = [(item, outcome) for item in self._items if (outcome := _RECORDED.get(item.result.outcome))]
-        rows = self._journal.record(pack([item.receipt(outcome) for item, outcome in new]))
+        receipts = [item.receipt(outcome) for item, outcome in new]
+        rows = self._journal.record(pack(receipts), pack(self._in_doubt) if self._in_doubt else None)
         for (item, _), row in zip(new, rows, strict=True):
             item.row = row
         for item in self._items:

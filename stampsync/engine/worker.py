@@ -47,11 +47,11 @@ class Worker:
         try:
             _send(replies, (route, moves))
             while True:
-                method, argument = pickle.load(requests)
+                method, arguments = pickle.load(requests)
                 if method == "done":
-                    return argument  # type: ignore[no-any-return]
+                    return arguments  # type: ignore[no-any-return]
                 try:
-                    reply = getattr(journal, method)(argument)
+                    reply = getattr(journal, method)(*arguments)
                 except StampsyncError as error:
                     reply = error
                 _send(replies, reply)
@@ -66,8 +66,8 @@ class Worker:
 
 
 class _ParentJournal:
-    def _ask(self, method: str, argument: object) -> Any:
-        _send(sys.stdout.buffer, (method, argument))
+    def _ask(self, method: str, *arguments: object) -> Any:
+        _send(sys.stdout.buffer, (method, arguments))
         if isinstance(reply := pickle.load(sys.stdin.buffer), Exception):
             raise reply
         return reply
@@ -75,8 +75,8 @@ class _ParentJournal:
     def intend(self, packed_receipts: bytes) -> None:
         self._ask("intend", packed_receipts)
 
-    def record(self, packed_receipts: bytes) -> range:
-        rows: range = self._ask("record", packed_receipts)
+    def record(self, packed_receipts: bytes, still_intended: bytes | None) -> range:
+        rows: range = self._ask("record", packed_receipts, still_intended)
         return rows
 
     def removed(self, rows: Sequence[int]) -> None:

@@ -99,7 +99,7 @@ class LocalSource(Source):
         if self._filesystem.flushes_whole and len(self._unflushed) > _MANY_FOLDERS:
             syscalls.flush_filesystem(self.folders.root)
         else:
-            for folder in self._unflushed:
+            for folder in sorted(self._unflushed, reverse=True):  # A hideout first, or its files would have no name.
                 with contextlib.suppress(FileNotFoundError):  # The sender took the folder away.
                     syscalls.flush_folder(self.folders[folder])
         self._unflushed.clear()

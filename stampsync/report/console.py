@@ -46,7 +46,9 @@ class Progress(Observer):
             if self._wanted and self._bar is None and time.monotonic() - self._began > _BAR_AFTER_SECONDS:
                 from tqdm import tqdm
 
-                self._bar = tqdm(initial=self._done, unit="B", unit_scale=True, leave=False, dynamic_ncols=True)
+                self._bar = tqdm(
+                    total=self._total, initial=self._done, unit="B", unit_scale=True, leave=False, dynamic_ncols=True
+                )
             if self._bar is not None:
                 self._bar.total = max(self._total, self._done)
                 self._bar.update(self._done - self._bar.n)
