@@ -10,9 +10,9 @@ from stampsync.engine.demo import FIRST_DATE, HISTORY_DAYS, STORES, Demo, make_h
 from stampsync.report.console import Console
 
 _TO_TRY = {
-    "status": "what came, what is late, what is stuck",
-    "status --html status.html": "the same as a page",
-    f"log ST006 --date {FIRST_DATE}": "what one store sent, and who removed it",
+    "status": "what came, and what is stuck",
+    f"status --days {HISTORY_DAYS} --html page.html": "the same, as a page",
+    f"log ST006 --date {FIRST_DATE}": "what a store sent, and its fate",
     "verify": "re-read the archive",
 }
 
@@ -47,4 +47,4 @@ def demo(folder: Path) -> None:
     for line in ("", "Try next:", f"  cd {shlex.quote(str(folder))}"):
         console.say(line)
     for command, purpose in _TO_TRY.items():
-        console.say(f"  stampsync {command:28}# {purpose}")
+        console.say(f"  stampsync {command:34}# {purpose}")

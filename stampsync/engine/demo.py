@@ -2,10 +2,10 @@
 
 import contextlib
 import datetime as dt
-import math
 import os
 import random
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from msgspec import Struct
@@ -80,20 +80,19 @@ class Demo:
         self._play(self._bank, [one for date in workdays for one in self._bank_uploads(date, workdays)], now)
 
     def _play(self, feed: Feed, uploads: list[Upload], now: float) -> None:
-        """Run once an hour, as cron might, but skip the hours in which nothing landed."""
-        by_run: dict[float, list[Upload]] = {now: []}
-        for upload in uploads:
-            if upload.time <= now:
-                by_run.setdefault(min(now, math.ceil(upload.time / _HOUR) * _HOUR - 300), []).append(upload)
+        """Run after the last upload of each half hour; a run for every file would make the demo slow."""
+        past = sorted((upload for upload in uploads if upload.time < now), key=lambda upload: upload.time)
+        batches = (list(batch) for _, batch in groupby(past, lambda upload: upload.time // (_HOUR / 2)))
+        by_run = {batch[-1].time: batch for batch in batches} | {now: []}
         self._ledger.rosters.mark_checked(feed.name, min(by_run))  # The years since the first date are not missing.
-        for moment in sorted(by_run):
-            for upload in by_run[moment]:
+        for moment, batch in by_run.items():
+            for upload in batch:
                 _land(feed, upload)
             for event in self._run(feed, moment):
                 if event.event == "failed":
                     raise StampsyncError(f"the demo cannot go on: {event.describe()}")
         for folder in _source(feed).iterdir():
-            with contextlib.suppress(OSError):  # Senders' empty folders would hide the few files that are stuck.
+            with contextlib.suppress(OSError):  # Senders' empty folders would bury the few files that are stuck.
                 folder.rmdir()
 
     def _run(self, feed: Feed, moment: float, dates: Dates | None = None) -> Iterator[Event | Summary]:

@@ -1,0 +1,28 @@
+import sys
+from typing import Any
+
+import click
+
+from stampsync.cli import options
+from stampsync.config import Choice
+from stampsync.engine.audit import Audit
+from stampsync.engine.records import Records
+from stampsync.report.findings import FindingsReport
+
+
+@click.command()
+@options.together(options.dates, options.config, options.workers, options.output)
+def verify(date: str | None, to: str | None, as_json: bool, verbose: bool, quiet: bool, **choice: Any) -> None:
+    """Re-read the archive, and compare it with the ledger.
+
+    It exits with 1 if a file is changed, absent or cannot be read. Unrecorded files are listed, and are not damage.
+
+    \b
+    Examples:
+      stampsync verify
+      stampsync verify --feed sales --date 2024-01-01 --to 2024-03-31
+    """
+    report = FindingsReport(as_json=as_json, verbose=verbose, quiet=quiet)
+    with Records(Choice(**choice)) as records:
+        is_intact = report.tell(Audit(records, records.dates(date, to), report))
+    sys.exit(not is_intact)

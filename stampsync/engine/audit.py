@@ -1,0 +1,166 @@
+"""Reading the archives back, against the ledger."""
+
+import datetime as dt
+import re
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from stampsync.engine.context import Dates, Observer, located
+from stampsync.engine.records import Records
+from stampsync.engine.scan import Scan, in_chunks
+from stampsync.ledger.history import Arrival, Search
+from stampsync.local.lock import Stopped
+from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of
+from stampsync.rules.dates import folder_date, path_date
+from stampsync.rules.names import versioned
+
+Verdict = Literal["intact", "changed", "absent", "unrecorded", "failed"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+_LOCAL_BATCH_FILES, _BATCH_BYTES = 64, 8 << 20
+
+
+class Finding(Struct, omit_defaults=True, gc=False):
+    event: Verdict
+    destination: str
+    feed: str | None = None
+    date: str | None = None
+    size: int | None = None
+    checksum: str | None = None
+    """As recorded."""
+    reason: str | None = None
+
+
+class Audit:
+    def __init__(self, records: Records, dates: Dates | None, observer: Observer) -> None:
+        self._records, self._dates, self._observer = records, dates, observer
+        self._stop = threading.Event()
+
+    def __iter__(self) -> Iterator[Finding]:
+        records = self._records
+        places = records.by_destination()
+        for feed in records.configured if records.config.path or not places else ():
+            places.setdefault(feed.destination.location, [])  # With the ledger lost, all that it holds is unrecorded.
+        for location, routes in places.items():
+            try:
+                yield from self._destination(records.destination(location), routes)
+            except LedgerError:
+                raise
+            except (StampsyncError, OSError) as error:
+                yield Finding("failed", location, reason=records.explain(error))
+
+    def _destination(self, store: Store, routes: list[int]) -> Iterator[Finding]:
+        search = Search(routes, (self._dates.first, self._dates.last) if self._dates else None)
+        size = self._records.history.size(search)
+        if store.stat("") is None:
+            if size is not None:
+                raise Unreachable("it is unreachable, as the folder itself is not there; is it mounted?")
+            return
+        self._observer.planned(size or 0)
+        yield from self._read_all(store, self._records.history.copies(search))
+        yield from self._unrecorded(store)
+
+    def _read_all(self, store: Store, copies: Iterable[Arrival]) -> Iterator[Finding]:
+        workers = self._records.config.workers or store.workers
+        running: deque[Future[list[Finding]]] = deque()
+        self._stop.clear()
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                for batch in _batches(copies, _LOCAL_BATCH_FILES if store.local_path else 1):
+                    running.append(pool.submit(self._read_batch, store, batch))
+                    if len(running) > 4 * workers:
+                        yield from running.popleft().result()
+                while running:
+                    yield from running.popleft().result()
+            finally:
+                self._stop.set()  # Or else Ctrl-C would wait for each large file to be read to its end.
+
+    def _read_batch(self, store: Store, batch: list[Arrival]) -> list[Finding]:
+        findings = []
+        for copy in batch:
+            verdict, reason = self._read(store, copy)
+            feed = self._records.all_routes[copy.route].feed
+            findings.append(
+                Finding(verdict, located(store, copy.path), feed, copy.date, copy.size, copy.checksum, reason)
+            )
+        return findings
+
+    def _read(self, store: Store, copy: Arrival) -> tuple[Verdict, str | None]:
+        size = 0
+
+        def chunks() -> Iterator[bytes]:
+            nonlocal size
+            self._check_going()
+            for chunk in store.read(copy.path):
+                self._check_going()
+                size += len(chunk)
+                self._observer.advanced(len(chunk))
+                yield chunk
+
+        try:
+            checksum = checksum_of(chunks(), copy.checksum.partition(":")[0])
+        except Absent:
+            return "absent", None
+        except (Unreachable, Stopped):
+            raise
+        except (StampsyncError, OSError) as error:
+            return "failed", self._records.explain(error)
+        if size != copy.size:
+            return "changed", f"its size is {size:,}, and was {copy.size:,}"
+        return ("intact", None) if checksum == copy.checksum else ("changed", f"its checksum is now {checksum}")
+
+    def _check_going(self) -> None:
+        if self._stop.is_set():
+            raise Stopped("it was stopped")
+
+    def _unrecorded(self, store: Store) -> Iterator[Finding]:
+        records = self._records
+        routes = [route.id for route in records.all_routes.values() if route.destination == store.location]
+        # Other feeds' folders, and our own files, may lie inside this one.
+        others = {place for route in records.all_routes.values() for place in (route.source, route.destination)}
+        others |= {one.location for feed in records.config.feeds for one in (feed.source, *feed.targets)}
+        others |= {str(records.config.state), str(records.config.path)}
+
+        def enter(folder: str) -> bool:
+            date = folder_date(folder)
+            return located(store, folder) not in others and (date is None or self._is_asked(date))
+
+        scan = Scan(store, enter)
+        for entries in in_chunks(scan.all()):
+            # A running delivery has an intent before it has a name, and a row before it loses the intent.
+            intents = [one for route in routes for _, some in records.ledger.files.open_intents(route) for one in some]
+            known = {versioned(one.name or "", one.version) for one in intents}
+            names = [name for entry in entries for name in _first_names(entry.path)]
+            known |= records.history.paths_named(routes, names)
+            for entry in entries:
+                if entry.path in known or (location := located(store, entry.path)) in others:
+                    continue
+                if self._is_asked(path_date(entry.path, dt.MAXYEAR)):
+                    yield Finding("unrecorded", location, size=entry.size)
+        for folder, reason in scan.unreadable.items():
+            yield Finding("failed", located(store, folder), reason=f"the folder cannot be read: {reason}")
+
+    def _is_asked(self, date: dt.date | None) -> bool:
+        return self._dates is None or (date is not None and date in self._dates)
+
+
+def _first_names(path: str) -> list[str]:
+    """List the names that a path may be a version of."""
+    return [path, *(path[: found.start()] + path[found.end() :] for found in re.finditer(r"_v\d+(?=\.|\Z)", path))]
+
+
+def _batches(copies: Iterable[Arrival], most_files: int) -> Iterator[list[Arrival]]:
+    batch: list[Arrival] = []
+    size = 0
+    for copy in copies:
+        batch.append(copy)
+        size += copy.size
+        if len(batch) >= most_files or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

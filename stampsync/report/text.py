@@ -1,0 +1,41 @@
+"""What the read-only commands share when they print."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+
+from stampsync.plugin import printable
+from stampsync.rules.calendars import Calendar
+
+
+def tell_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:,.{int(unit != 'B' and size < 9.95)}f} {unit}"
+
+
+def tell_time(calendar: Calendar, moment: float, *, seconds: bool = False) -> str:
+    return calendar.local(moment).isoformat(" ")[: 19 if seconds else 16]
+
+
+def nearby(location: str) -> str:
+    """Make a location safe to print, and relative if it is under the working folder."""
+    return printable(location.removeprefix(_here()))
+
+
+def write(pieces: Iterable[str | bytes], end: bytes = b"\n") -> int:
+    """Print to stdout, and say how many pieces there were."""
+    count, out = 0, sys.stdout.buffer
+    for piece in pieces:
+        out.write((piece if isinstance(piece, bytes) else piece.encode(sys.stdout.encoding, "backslashreplace")) + end)
+        count += 1
+    out.flush()  # Here a closed pipe is noticed and ends the command quietly; at exit it would not be.
+    return count
+
+
+@cache
+def _here() -> str:
+    return f"{os.getcwd()}/"
