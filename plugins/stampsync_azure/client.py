@@ -45,7 +45,9 @@ def open_store(url: str, settings: Settings) -> BucketStore:
     container = Container(
         parts["container"], lambda: _connect(parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
     )
-    return BucketStore(url, container, parts["root"] or "", options.trust_server)
+    store = BucketStore(url, container, parts["root"] or "", options.trust_server)
+    store.canonical = f"az://{_account_in_use(options)}/{parts['container']}/{store.prefix}"
+    return store
 
 
 def _fill_from_environment(options: Options) -> None:
@@ -59,6 +61,12 @@ def _fill_from_environment(options: Options) -> None:
             options.account_key = os.environ.get("AZURE_STORAGE_KEY")
             options.sas_token = os.environ.get("AZURE_STORAGE_SAS_TOKEN")
     options.account = options.account or account
+
+
+def _account_in_use(options: Options) -> str | None:
+    if options.connection_string:
+        return _account_of(options.connection_string)
+    return options.account or _account_of(f"BlobEndpoint={options.endpoint_url}")
 
 
 def _account_of(connection_string: str) -> str | None:

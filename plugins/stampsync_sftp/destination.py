@@ -13,7 +13,8 @@ from asyncssh import SFTPAttrs, SFTPClientFile, SFTPError, SFTPOpUnsupported
 
 from stampsync.plugin import Absent, Destination, NameTaken, Payload, StampsyncError
 from stampsync_sftp.entries import entry_of
-from stampsync_sftp.link import CHUNK_BYTES, CHUNKS_AHEAD, ONE_REQUEST_BYTES, Refused, Session, Unsupported, read_small
+from stampsync_sftp.line import Refused, Unsupported
+from stampsync_sftp.session import CHUNK_BYTES, CHUNKS_AHEAD, ONE_REQUEST_BYTES, Session, read_small
 
 _WAY_OUT = "; set trust_server = true to accept the risk"
 

@@ -1,34 +1,23 @@
-"""One SSH connection, run on a thread of its own and shared by the workers."""
+"""From a URL and a feed's options to one SSH connection, which the workers share."""
 
-import asyncio
-import contextlib
 import itertools
 import os
 import re
 import threading
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 import asyncssh
-from asyncssh import SFTPClient
 from msgspec import Struct
 
-from stampsync.plugin import Absent, ConfigError, Settings, StampsyncError, Unreachable, explain, parse_duration
-
-Result = TypeVar("Result")
-Work = Coroutine[Any, Any, Result]
+from stampsync.plugin import Absent, ConfigError, Settings, Unreachable, parse_duration
+from stampsync_sftp.line import Line, Refused
+from stampsync_sftp.session import Session
 
 _URL = re.compile(
     r"\w+://((?P<user>[^/:]+?)(:(?P<password>[^/]*))?@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+])(:(?P<port>\d{1,5}))?"
     r"(?P<path>/.*)?"
 )
-CHUNK_BYTES = 1 << 20
-CHUNKS_AHEAD = 2
-ONE_REQUEST_BYTES = 32_000
-"""Every server takes this much at once. Such a file is handled in one trip to the connection's thread."""
-_LOST = asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection
 _SESSIONS = 4
 """OpenSSH serves a session's requests one by one, so a single fsync would hold up every worker."""
 _FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
@@ -42,14 +31,6 @@ class Options(Struct):
     ssh_config: str | None = None
     timeout: str | float = "60s"
     trust_server: bool = False
-
-
-class Refused(StampsyncError):
-    """The server answered a request with a failure. SFTP seldom says which."""
-
-
-class Unsupported(Refused):
-    """The server lacks an extension."""
 
 
 class Link:
@@ -67,71 +48,39 @@ class Link:
         self.server = f"sftp://{self._user}@{address}" if self._user else f"sftp://{address}"
         self.path = parts["path"] or "/~"
         self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._connection: asyncssh.SSHClientConnection | None = None
-        self._sessions: list[SFTPClient] = []
+        self._line: Line | None = None
+        self._sessions: list[Session] = []
         self._turns = itertools.count()
 
-    def session(self, own: bool = False) -> "Session":
+    def session(self, own: bool = False) -> Session:
         """Connect if need be. With `own`, spread callers over as many sessions as the server allows."""
         with self._lock:
-            if not self._loop:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=[self._loop], name="sftp", daemon=True).start()
+            if self._line and self._line.connection and self._line.connection.is_closed():
+                self._line.close()
+            if not self._line or self._line.dead:
+                self._line, self._sessions = Line(self.server, self._timeout), []
             turn = next(self._turns) % _SESSIONS if own else 0
-            if not self._connection or self._connection.is_closed() or turn >= len(self._sessions):
+            if turn >= len(self._sessions):
                 try:
-                    self.wait(self.start(self._add_session()))
+                    self._sessions.append(self._line.wait(self._line.start(self._new_session(self._line))))
                 except (Absent, Refused) as error:
                     raise Unreachable(str(error)) from None
-            return Session(self, self._sessions[turn % len(self._sessions)])
-
-    def start(self, work: Work[Result]) -> Future[Result]:
-        assert self._loop
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    def wait(self, future: Future[Result], patience: float = 1) -> Result:
-        try:
-            return future.result(self._timeout * patience)
-        except (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath) as error:
-            raise Absent(f"{self.server}: {error.reason}") from None
-        except asyncssh.SFTPOpUnsupported as error:
-            raise Unsupported(f"{self.server}: {error.reason}") from None
-        except (asyncssh.Error, OSError) as error:
-            if isinstance(error, asyncssh.SFTPError) and not isinstance(error, _LOST):
-                raise Refused(f"{self.server}: the server answered '{error.reason}'") from None
-            future.cancel()
-            if self._loop and (connection := self._connection):  # Its next user then connects afresh.
-                self._connection = None
-                self._loop.call_soon_threadsafe(connection.abort)
-            raise Unreachable(f"{self.server}: {self._why(error)}") from None
+            return self._sessions[turn % len(self._sessions)]
 
     def close(self) -> None:
-        with self._lock:
-            if self._loop:
-                with contextlib.suppress(StampsyncError):
-                    self.wait(self.start(self._hang_up()))
-                self._loop.call_soon_threadsafe(self._loop.stop)
-            self._loop = self._connection = None
+        if self._line:
+            self._line.close()
 
-    async def _hang_up(self) -> None:
-        if self._connection:
-            self._connection.close()
-            await self._connection.wait_closed()
-
-    async def _add_session(self) -> None:
-        if not self._connection or self._connection.is_closed():
-            self._sessions = []
-            try:
-                self._connection = await self._connect()
-            except ValueError as error:  # A key, ssh config or known_hosts file that cannot be parsed.
-                raise Unreachable(f"{self.server}: {error}") from None
+    async def _new_session(self, line: Line) -> Session:
         try:
-            self._sessions.append(await self._connection.start_sftp_client(path_errors="surrogateescape"))
+            line.connection = line.connection or await self._connect()
+            return Session(line, await line.connection.start_sftp_client(path_errors="surrogateescape"))
+        except ValueError as error:  # A key, ssh config or known_hosts file that cannot be parsed.
+            raise Unreachable(f"{self.server}: {error}") from None
         except asyncssh.ChannelOpenError:
             if not self._sessions:
                 raise
-            self._sessions.append(self._sessions[0])
+            return self._sessions[0]
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         mine, host = self.options, self._host.strip("[]")
@@ -150,103 +99,3 @@ class Link:
         if not resolved.config.get("Ciphers"):
             given["encryption_algs"] = _FAST_CIPHERS_FIRST
         return await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, **given)
-
-    def _why(self, error: BaseException) -> str:
-        if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            return (
-                "its host key is not in known_hosts, or has changed; check the fingerprint with its owner, and add it"
-            )
-        if isinstance(error, TimeoutError):
-            return f"no answer within {self._timeout:g} s"
-        if isinstance(error, asyncssh.Error):
-            return error.reason
-        file = getattr(error, "filename", None)
-        return f"{file}: {explain(error)}" if file else explain(error)
-
-
-class Session:
-    """An SFTP session whose calls block, and raise the contract's errors."""
-
-    def __init__(self, link: Link, sftp: SFTPClient) -> None:
-        self.sftp, self.start, self.wait = sftp, link.start, link.wait
-
-    def run(self, work: Work[Result], patience: float = 1) -> Result:
-        """Wait for the result, for up to `patience` times the timeout."""
-        return self.wait(self.start(work), patience)
-
-    def attempt(self, work: Work[object]) -> None:
-        """Clear up if the server lets us; a later run does if it does not."""
-        with contextlib.suppress(StampsyncError):
-            self.run(work)
-
-    def look(self, path: str, follow: bool = False) -> asyncssh.SFTPAttrs | None:
-        try:
-            return self.run(self.sftp.stat(path, follow_symlinks=follow))
-        except Absent:
-            return None
-
-    def names(self, folder: str) -> list[asyncssh.SFTPName[str]]:
-        listing = self.sftp.scandir(folder)
-
-        async def some() -> list[asyncssh.SFTPName[str]]:  # The timeout is for a reply, not for a huge folder.
-            return [name for _ in range(1000) if (name := await anext(listing, None))]
-
-        names = itertools.chain.from_iterable(iter(lambda: self.run(some()), []))
-        return [name for name in names if name.filename not in (".", "..")]
-
-    def read(self, path: str, size: int) -> Iterator[bytes]:
-        if size <= ONE_REQUEST_BYTES:
-            yield self.run(self._read_small(path, size))
-            return
-        file = self.run(self.open(path, "rb"))
-        try:
-            yield from self.chunks(file, size)
-        finally:
-            self.attempt(file.close())
-
-    async def open(self, path: str, mode: str, permissions: int | None = None) -> asyncssh.SFTPClientFile:
-        return await self.sftp.open(path, mode, asyncssh.SFTPAttrs(permissions=permissions))
-
-    def chunks(self, file: asyncssh.SFTPClientFile, size: int) -> Iterator[bytes]:
-        """Yield the first `size` bytes, asking ahead so that the line is never idle."""
-        asked: list[Future[bytes]] = []
-        for offset in range(0, size, CHUNK_BYTES):
-            asked.append(self.start(file.read(min(CHUNK_BYTES, size - offset), offset)))
-            if len(asked) > CHUNKS_AHEAD:
-                yield self.wait(asked.pop(0))
-        yield from map(self.wait, asked)
-
-    def flush(self, paths: set[str]) -> None:
-        """Flush files and folders, where the server can. OpenSSH opens a folder like any file."""
-        while paths:
-            with contextlib.suppress(Absent, Unsupported):
-                self.run(self._fsync(paths.pop()))
-
-    async def _read_small(self, path: str, size: int) -> bytes:
-        async with self.sftp.open(path, "rb", block_size=None) as file:
-            return await read_small(file, size)
-
-    async def _fsync(self, path: str) -> None:
-        try:
-            file = await self.sftp.open(path, "rb")
-        except asyncssh.SFTPError as error:
-            if isinstance(error, _LOST):
-                raise
-            raise Unsupported(error.reason) from None
-        async with file:
-            await file.fsync()
-
-
-async def read_small(file: asyncssh.SFTPClientFile, size: int) -> bytes:
-    data = b""
-    while len(data) < size:  # A server may give less than it was asked for.
-        more: bytes = await file.read(size - len(data), len(data))
-        if not more:
-            break
-        data += more
-    return data
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with contextlib.closing(loop):
-        loop.run_forever()

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 
 from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Source, StampsyncError, landed_path
 from stampsync_sftp.entries import entry_of
-from stampsync_sftp.link import Refused, Session, Unsupported
+from stampsync_sftp.line import Refused, Unsupported
+from stampsync_sftp.session import Session
+
+
+class _Exposed(Claim):
+    """The file was to be hidden, and the server refused."""
 
 
 class SftpSource(Source):
@@ -22,8 +27,10 @@ class SftpSource(Source):
         self._refuse_links(folder)
         claim = Claim(entry, entry.path if landed_path(entry.path) != entry.path else None)
         if hideout and not claim.hidden_at:
-            with contextlib.suppress(Refused):  # The folder is read-only, and `remove` will say so.
+            try:
                 claim.hidden_at = self._hide(entry.path, posixpath.join(folder, hideout), name)
+            except Refused:
+                claim = _Exposed(entry)
         try:
             self._check(claim)
         except NotReady:
@@ -39,7 +46,7 @@ class SftpSource(Source):
     def remove(self, claim: Claim) -> None:
         with contextlib.suppress(Absent):
             self._check(claim)
-            if not claim.hidden_at and not self._trust_server:
+            if isinstance(claim, _Exposed) and not self._trust_server:
                 raise StampsyncError(
                     "the server does not let it be moved to a hidden folder, so a newer upload could be lost; "
                     "if it does allow removal, set trust_server = true to accept the risk"

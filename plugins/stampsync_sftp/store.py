@@ -17,7 +17,8 @@ from stampsync.plugin import (
 )
 from stampsync_sftp.destination import SftpDestination, Stagings
 from stampsync_sftp.entries import entry_of
-from stampsync_sftp.link import Link, Refused
+from stampsync_sftp.line import Refused
+from stampsync_sftp.link import Link
 from stampsync_sftp.source import SftpSource
 
 

@@ -11,9 +11,10 @@ def path_within(inner: Store | Path, outer: Store) -> str | None:
     """Give the prefix under `outer` at which `inner` lies: "" if they are one place, None if it is elsewhere."""
     path = inner if isinstance(inner, Path) else inner.local_path
     location = str(inner) if isinstance(inner, Path) else inner.location
-    here, there = (f"{place.rstrip('/')}/" for place in (location, outer.location))
-    if here.startswith(there):
-        return here.removeprefix(there)
+    for pair in ((location, outer.location), (getattr(inner, "canonical", ""), outer.canonical)):
+        here, there = (f"{place.rstrip('/')}/" for place in pair)
+        if all(pair) and here.startswith(there):
+            return here.removeprefix(there)
     if path and outer.local_path:  # A bind mount, or another letter case, gives one folder two paths.
         for folder in (path, *path.parents):
             with contextlib.suppress(OSError):

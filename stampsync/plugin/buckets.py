@@ -192,6 +192,7 @@ class _Delivery(Destination):
         metadata = {_MARK: os.urandom(12).hex(), "stampsync_modified_ns": str(payload.modified_ns)}
         staged = _Staged(self._store.key(path), payload, metadata)
         if payload.size <= _PART_BYTES:
+            self._store.finds(self._checks_whole_objects)  # Now, so that `stampsync check` meets any refusal.
             staged.data = b"".join(payload)
             return staged
         if self._bucket.head(staged.key):  # Parts belong to one key, and the final one is not known yet.

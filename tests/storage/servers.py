@@ -160,9 +160,10 @@ class Azurite(Server):
 
 
 class OpenSsh(Server):
-    def __init__(self, home, refusing=""):
+    def __init__(self, home, refusing="", sessions=10):
         """`refusing` names the SFTP requests that the server will deny."""
         super().__init__(home)
+        self.sessions = sessions
         self.subsystem = f"internal-sftp -P {refusing}" if refusing else "internal-sftp"
 
     def command(self):
@@ -176,6 +177,7 @@ class OpenSsh(Server):
             HostKey {self.home}/host_key
             AuthorizedKeysFile {self.home}/user_key.pub
             PidFile none
+            MaxSessions {self.sessions}
             StrictModes no
             PasswordAuthentication no
             KbdInteractiveAuthentication no

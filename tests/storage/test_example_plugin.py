@@ -65,4 +65,4 @@ def test_files_move_through_it_beside_the_built_wheel(site, tmp_path_factory):
     assert "ST002 missing for 2024-01-15" in (site.home / "journal.txt").read_text()
     plugins = run(stampsync, "plugins", cwd=site.home, env=env)
     assert "stampsync-sqlite" in plugins
-    assert "'s3' extra" in plugins
+    assert "pip install '.[s3]'" in plugins

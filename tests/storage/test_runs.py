@@ -79,6 +79,30 @@ def test_every_pairing_delivers_and_knows_duplicates_and_versions(site, place, f
     assert raw.files() == archived(files) | second
 
 
+def test_a_large_version_follows_a_first_one_that_was_deleted(site, place, feed):
+    raw = place("minio")
+    feed("landing", raw)
+    for tail in (b"1", b"2", b"3"):
+        site.land("a.bin", LARGE + tail)
+        assert site.once().counts == {"delivered": 1}
+        if tail == b"2":
+            raw.server.client.delete_object(Bucket=raw.url.split("/")[2], Key=f"root/{DAY}/a_20240115.bin")
+    assert {name[-6:]: data[-1:] for name, data in raw.files().items()} == {"v2.bin": b"2", "v3.bin": b"3"}
+
+
+def test_check_tries_a_write(site, place, feed, servers, azurite):
+    from azure.storage.blob import generate_container_sas
+
+    raw = place(azurite)
+    for rights, code in (("rl", 1), ("rwdl", 0)):
+        token = generate_container_sas(
+            "lake", raw.url.split("/")[2], servers.AZURE_KEY, permission=rights, expiry="2999-01-01T00:00:00Z"
+        )
+        raw.options = {"endpoint_url": f"{azurite.endpoint()}/lake", "sas_token": token}
+        feed("landing", raw)
+        assert (site.run("check").code, raw.files()) == (code, {})
+
+
 def test_minio_keeps_its_source_until_it_is_trusted(site, place, feed):
     landing = place("minio")
     landing.write("a.csv", b"1")
@@ -110,7 +134,7 @@ def test_one_container_under_two_names_loses_nothing(site, place, feed):
     landing.write(*next(iter(files.items())))
     alias = f"abfss://{landing.url.split('/')[2]}@lake.dfs.core.windows.net/root"
     feed(landing, type(landing)(landing.server, alias, landing.options))
-    assert site.run("once", "--settle", "0").code != 0
+    assert site.run("once", "--settle", "0").code == 2
     assert landing.files() == files
 
 
@@ -186,7 +210,7 @@ class TestFaults:
         for name, data in files.items():
             landing.write(name, data)
         feed(landing, raw)
-        for limit in itertools.count(2, 3):
+        for limit in (int(1.4**step) + step for step in itertools.count(1)):
             replies, run = itertools.count(), site.start("once", "--settle", "0", "--date", "2024-01-15")
 
             def kill(data, _, replies=replies, limit=limit, run=run):

@@ -97,6 +97,14 @@ def test_a_claimed_file_that_its_writer_extends_is_not_removed(place, open_store
     assert root.files() == {"a.csv": b"first second"}
 
 
+def test_a_server_that_allows_one_session_is_shared(place, open_store, deliver, servers, tmp_path):
+    with servers.OpenSsh(tmp_path, sessions=1) as server:
+        store = open_store(root := place(server))
+        for name in "abc":
+            deliver(store, name, b"1")
+        assert root.files() == dict.fromkeys("abc", b"1")
+
+
 def test_a_server_that_forbids_the_claim_keeps_the_source_unless_trusted(place, open_store, servers, tmp_path):
     with servers.OpenSsh(tmp_path, refusing="mkdir") as server:
         root = place(server)
