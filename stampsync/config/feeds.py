@@ -124,11 +124,13 @@ class Builder(Struct, kw_only=True):
         for number, table in enumerate(tables, start=1):
             with within(f"notify {number}"):
                 shape, settings = self._split(table, NotifyShape, ())
-                name = _unique(shape.name or shape.type, [channel.name for channel in channels])
                 try:
-                    channels.append(Channel(name, shape.on, self.registry.make("notifiers", shape.type, settings)))
+                    parts, broken = self.registry.make("notifiers", shape.type, settings).parts(), None
                 except PluginError as error:
-                    channels.append(Channel(name, shape.on, None, str(error)))
+                    parts, broken = [None], str(error)
+                for part in parts:
+                    name = _unique(shape.name or shape.type, [channel.name for channel in channels])
+                    channels.append(Channel(name, shape.on, part, broken))
         return channels
 
     def _split(self, table: Table, shape: type[Shape], fields: Collection[str]) -> tuple[Shape, Settings]:

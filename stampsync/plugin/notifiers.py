@@ -25,3 +25,7 @@ class Notifier(ABC):
 
     def check(self) -> None:
         """Raise if the notifier could not send now. Send nothing."""
+
+    def parts(self) -> Sequence["Notifier"]:
+        """Give a notifier for each receiver, so that one that is down does not make the others hear it all again."""
+        return [self]
