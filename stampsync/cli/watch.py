@@ -11,7 +11,7 @@ from stampsync.config import Choice, Config, load_config
 from stampsync.config.values import within
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
-from stampsync.plugin import ConfigError, StampsyncError, parse_duration
+from stampsync.plugin import ConfigError, StampsyncError, explain, parse_duration
 from stampsync.report.console import Console
 from stampsync.report.watching import WatchReport
 from stampsync.watch.service import Service
@@ -62,25 +62,28 @@ def watch(
             console.introduce(config, watching=True)
             return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
 
-        service = start(config)
-        while True:
+        def publish_metrics() -> None:
             try:
                 if metrics:
                     metrics.publish(config, ledger, console.last_pass)
             except StampsyncError as error:
                 console.warn(str(error))
+
+        service = start(config)
+        while True:
+            publish_metrics()
             try:
                 if signals.get(timeout=_METRICS_SECONDS if metrics else None) != signal.SIGHUP:
                     break
-                config = load_config(Choice(**{**choice, "state": config.state}))
+                # Named, a file that has gone is an error; looked for, it would mean `landing` to `raw`.
+                config = load_config(Choice(**{**choice, "config": config.path, "state": config.state}))
             except queue.Empty:
                 continue
-            except ConfigError as error:
-                console.warn(f"the old config stays in use: {error}")
+            except (StampsyncError, OSError) as error:
+                console.warn(f"the old config stays in use: {explain(error)}")
                 continue
             service.close()
             service = start(config)
         service.close()
+        publish_metrics()
         report.summarise(service.run.name)
-        if metrics:
-            metrics.publish(config, ledger, console.last_pass)

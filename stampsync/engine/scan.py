@@ -17,6 +17,9 @@ class Scope(Struct, frozen=True):
     folders: Collection[str] = ()
     """Folders whose own files are wanted."""
 
+    def covers(self, path: str) -> bool:
+        return path in self.paths or path.rpartition("/")[0] in self.folders or _is_under(path, self.paths)
+
 
 class Scan:
     """Yields all but folders and hidden names. In each folder, files that an earlier run claimed come first."""

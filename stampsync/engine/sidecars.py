@@ -6,7 +6,7 @@ from stampsync.engine.journal import Books
 from stampsync.engine.moves import Move
 from stampsync.engine.scan import Scope
 from stampsync.plugin import Absent, Entry, NotReady, StampsyncError, checksum_of
-from stampsync.rules.sidecars import Sidecar
+from stampsync.rules.sidecars import Sidecar, Sums
 
 STALE_AFTER_NS = 3600 * 10**9
 _LARGEST_CHECKSUM_FILE = 16 << 20
@@ -23,11 +23,12 @@ class Sidecars:
     def __init__(self, books: Books, verdicts: Verdicts) -> None:
         self._feed, self._route, self._releases = books.feed, books.id, books.run.ledger.releases
         self._verdicts = verdicts
+        self._checked: set[str] = set()
         self._kinds = books.feed.sidecars
         self._needed: dict[str, int] = {}
         self._unsaved: list[tuple[str, str, str, str]] = []
         self._uses: dict[tuple[str, str], tuple[set[tuple[str, str]], int | None]] = {}
-        self._sums: tuple[tuple[str, str], dict[str, str]] | None = None
+        self._sums: tuple[tuple[str, str], Sums] | None = None
         self._listed: tuple[str, dict[str, str]] | None = None
 
     def is_sidecar(self, path: str) -> bool:
@@ -62,6 +63,7 @@ class Sidecars:
             verdict = (versions, self._compare(move, sidecar))
         if verdict[1]:
             self._verdicts[move.path] = verdict  # A watcher would otherwise read it again at each rescan.
+            self._checked.add(move.path)
         return verdict[1] or None
 
     def let_go(self, move: Move, sidecars: list[Entry]) -> None:
@@ -73,10 +75,13 @@ class Sidecars:
 
     def remove_spent(self, scope: Scope | None) -> Iterator[tuple[str, Exception]]:
         """Remove the used sidecars whose files have all gone. Yield those that could not be."""
+        if scope is None:
+            for path in self._verdicts.keys() - self._checked:
+                del self._verdicts[path]
         forgotten = []
         with self._feed.source.as_source() as source:
             for path, used_versions in self._releases.all(self._route).items():
-                if path.casefold() in self._needed or (scope and path.rpartition("/")[0] not in scope.folders):
+                if path.casefold() in self._needed or (scope and not scope.covers(path)):
                     continue
                 try:
                     if (sidecar := self._feed.source.stat(path)) and version_of(sidecar) in used_versions:
@@ -127,20 +132,13 @@ class Sidecars:
         with self._feed.source.as_source() as source:
             key = (sidecar.path, version_of(sidecar))
             if self._sums is None or self._sums[0] != key:
-                self._sums = (key, kind.parse(_as_text(b"".join(source.read_claimed(source.claim(sidecar, None))))))
+                self._sums = (key, kind.parse(b"".join(source.read_claimed(source.claim(sidecar, None)))))
             try:
                 expected = kind.pick(self._sums[1], move.path.rpartition("/")[2])
             except StampsyncError as error:
                 return str(error)
             actual = checksum_of(source.read_claimed(source.claim(move.entry, None)), kind.algorithm)
-        if actual != expected:
-            return f"its checksum is {actual}, and its checksum file says {expected.partition(':')[2]}"
-        move.must_match = expected
+        if actual not in expected:
+            return f"its checksum is {actual}, and its checksum file says {min(expected).partition(':')[2]}"
+        move.must_match = actual
         return ""
-
-
-def _as_text(data: bytes) -> str:
-    """PowerShell saves with UTF-16, and Notepad with a byte-order mark."""
-    import charset_normalizer
-
-    return str(charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")

@@ -27,16 +27,17 @@ def state_lock(run: Run, name: str) -> contextlib.AbstractContextManager[int]:
 
 
 class Steps:
-    def __init__(self, run: Run, feed: Feed) -> None:
-        self._run, self._feed = run, feed
+    """With `catch_up`, a step that is new or mended also gets today's files, and those that were parked."""
+
+    def __init__(self, run: Run, feed: Feed, *, catch_up: bool = True) -> None:
+        self._run, self._feed, self._catch_up = run, feed, catch_up
         self.must_retry = False
 
     def __iter__(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
-        asked = days(run.dates.first, run.dates.last) if run.dates else []
-        if not run.dates and not run.watching:
-            asked = [feed.calendar.today(run.clock())]
-        if not feed.steps or run.dry_run or not (asked or ledger.follow_ups.due(feed.name, "steps")):
+        if not feed.steps or run.dry_run:
+            return
+        if not (asked := self._asked_dates()) and not ledger.follow_ups.due(feed.name, "steps"):
             return
         with state_lock(run, f"steps of {feed.name}"):
             due, route = ledger.follow_ups.due(feed.name, "steps"), run.route_id(feed, feed.destination)
@@ -47,15 +48,24 @@ class Steps:
                 retry = False
                 for step in feed.steps if files else ():
                     retry |= yield from self._step(step, date, files)
+                if retry and date not in due:
+                    ledger.follow_ups.add(feed.name, "steps", [str(date)], 0)
                 if run.stop.is_set():
                     break
                 examined.add(date)
-                if retry and date not in due:
-                    ledger.follow_ups.add(feed.name, "steps", [str(date)], 0)
-                elif not retry and date in due:
+                if not retry and date in due:
                     ledger.follow_ups.finish(feed.name, "steps", date, due[date])
                 self.must_retry |= retry
             self._problems.save(lambda problem: problem.date in examined)
+
+    def _asked_dates(self) -> list[dt.date]:
+        run, feed = self._run, self._feed
+        if run.dates:
+            return days(run.dates.first, run.dates.last)
+        if not self._catch_up:
+            return []
+        troubled = [problem.date for problem in run.ledger.problems.of(feed.name, "step") if problem.date]
+        return [feed.calendar.today(run.clock()), *troubled]
 
     def _step(self, step: FeedStep, date: dt.date, files: list[Recorded]) -> Generator[Event, None, bool]:
         """Return whether it has to be tried again."""
@@ -77,6 +87,8 @@ class Steps:
         except LedgerError:
             raise
         except Exception as error:
+            if run.stop.is_set():  # It was cut short, which is no failure. It stays due.
+                return True
             if self._problems.report(f"{step.name}: {date}", event := self._failure(step, date, error)):
                 yield event
             return True

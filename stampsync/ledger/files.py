@@ -60,6 +60,11 @@ class Files:
     def last_id(self) -> int:
         return int(self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0])
 
+    def last_delivery(self, feed: str) -> float:
+        """Give its time, or 0."""
+        sql = f"SELECT time FROM files NOT INDEXED WHERE {OF_FEED} AND outcome = 'delivered' ORDER BY id DESC LIMIT 1"
+        return next((float(time) for (time,) in self._db.rows(sql, feed)), 0)
+
     def mark_removed(self, ids: Sequence[int], run: int | None, time: float) -> None:
         sql = "UPDATE files SET removed_run = ?, removed_time = ? WHERE id IN (...)"
         self._db.rows_among(sql, run, time, among=ids)

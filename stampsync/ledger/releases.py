@@ -12,10 +12,14 @@ class Releases:
 
     def add(self, route: int, releases: Sequence[tuple[str, str, str, str]]) -> None:
         """Each is a sidecar's path and version, and the path and identity of the file that it lets go."""
-        self._db.insert("INSERT OR REPLACE INTO releases VALUES ...", [(route, *release, None) for release in releases])
+        sql = """INSERT INTO releases VALUES ... ON CONFLICT (route, sidecar, source) DO UPDATE
+                 SET used_ns = CASE sidecar_version WHEN excluded.sidecar_version THEN used_ns END,
+                     sidecar_version = excluded.sidecar_version, identity = excluded.identity"""
+        self._db.insert(sql, [(route, *release, None) for release in releases])
 
     def mark_used(self, route: int, sources: Sequence[str], time_ns: int) -> None:
-        sql = "UPDATE releases INDEXED BY releases_by_source SET used_ns = ? WHERE route = ? AND source IN (...)"
+        sql = """UPDATE releases INDEXED BY releases_by_source SET used_ns = ?
+                 WHERE route = ? AND used_ns IS NULL AND source IN (...)"""
         self._db.rows_among(sql, time_ns, route, among=sources)
 
     def of(self, route: int, sidecar: str, version: str) -> tuple[set[tuple[str, str]], int | None]:

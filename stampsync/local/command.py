@@ -1,11 +1,14 @@
 """The `command` step: run a program, never a shell."""
 
+import atexit
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -41,6 +44,10 @@ class CommandStep(Step):
             raise ConfigError('command: write a list of arguments, such as ["dbt", "run"]; there is no shell')
         chosen = settings.read(CommandSettings)
         self._folder, self._timeout = settings.folder, parse_duration(chosen.timeout)
+        if not self._timeout:
+            raise ConfigError("timeout: it must be more than 0")
+        if not chosen.command[0] or any("\0" in word for word in chosen.command):
+            raise ConfigError("command: it needs a program's name, and cannot hold a NUL character")
         self._words = [Template(word, [*FILE_FIELDS, *settings.fields]) for word in chosen.command]
         if self._words[0].fields:
             raise ConfigError("command: the program's name cannot hold a field, or a sender could choose it")
@@ -85,15 +92,24 @@ class CommandStep(Step):
                 )
             except OSError as error:
                 raise StampsyncError(f"cannot start {self._program}: {explain(error)}") from error
+            end = atexit.register(partial(_end, process))  # Left running, it would meet its own second try.
             try:
                 code = process.wait(self._timeout)
             except subprocess.TimeoutExpired:
                 raise StampsyncError(f"{self._program} was ended after its timeout of {self._timeout:g} s") from None
             finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
+                end()
+                atexit.unregister(end)
+                process.wait()
             if code:
                 output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
                 last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]
-                raise StampsyncError(": ".join([f"{self._program} exited with {code}", *last_lines]))
+                how = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
+                raise StampsyncError(": ".join([f"{self._program} {how}", *last_lines]))
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """End a program that is still running, with all that it started."""
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -21,6 +21,8 @@ Reported = TypeVar("Reported", bound=Event | Summary)
 class Metrics:
     def __init__(self, file: Path | None, address: str | None = None) -> None:
         self._file = file
+        self._known_feeds: set[str] = set()
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = prometheus.CollectorRegistry()
         self._counters = {
             name: prometheus.Counter(f"stampsync_{name}", meaning, ["feed"], registry=registry)
@@ -67,8 +69,14 @@ class Metrics:
     def publish(self, config: Config, ledger: Ledger, last_pass: Mapping[str, float]) -> None:
         since = config.calendar.today(time.time()) - dt.timedelta(days=MISSING_DAYS - 1)
         for feed in config.feeds:
-            for metric in (*self._counters.values(), *self._gauges.values()):
-                metric.labels(feed.name)
+            if feed.name not in self._known_feeds:
+                for metric in (*self._counters.values(), *self._gauges.values()):
+                    metric.labels(feed.name)
+                # Begun at 0, each restart would look like a feed that has been silent for years.
+                self._gauges["last_delivery_timestamp_seconds"].labels(feed.name).set(
+                    ledger.files.last_delivery(feed.name)
+                )
+                self._known_feeds.add(feed.name)
             self._gauges["missing_files"].labels(feed.name).set(ledger.rosters.count_missing(feed.name, since))
             if feed.name in last_pass:
                 self._gauges["last_pass_timestamp_seconds"].labels(feed.name).set(last_pass[feed.name])

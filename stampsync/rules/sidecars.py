@@ -1,6 +1,8 @@
 """Markers and checksum files: their names, and what a checksum file says."""
 
+import json
 import re
+import unicodedata
 
 from stampsync.plugin import ConfigError, StampsyncError, Template, suggest
 from stampsync.plugin.templates import template_parts
@@ -8,9 +10,15 @@ from stampsync.rules.names import NAME_FIELDS, join, name_values
 
 _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128, "blake3": 64, "xxh128": 32}
 _LINE_FORMS = (
-    r"\\?[\w-]+ ?\((?P<name>.*)\) ?= ?(?P<hex>[0-9a-fA-F]+)",  # BSD and OpenSSL
-    r"\\?(?P<hex>[0-9a-fA-F]+)(?:[ \t]+\*?(?P<name>.*))?",  # GNU, or bare
+    r"\\?[\w-]+ ?\((?P<name>.*)\) ?= ?HEX",  # BSD and OpenSSL
+    r"\\?HEX(?:[\s,;]+\*?(?P<name>.*))?",  # GNU, or bare
+    r"ALGORITHM[\s,;:=]+HEX(?:[\s,;]+(?P<name>.*))?",  # PowerShell's Get-FileHash, or sha256:HEX
+    r"(?P<name>.*[^\s,;:=])[\s,;:=]+HEX",  # The name first
 )
+_LONGEST_LINE = 5000
+
+Sums = dict[str, set[str]]
+"""By `_key` of a name, or "" for a bare sum. Names that differ only in folder or letter case share a key."""
 
 
 class Sidecar:
@@ -40,28 +48,37 @@ class ChecksumFile(Sidecar):
         self.algorithm = "blake3" if word == "b3" else word
         if self.algorithm not in _HEX_DIGITS:
             raise ConfigError(f"'{text}': the extension must name the algorithm; {suggest(word, _HEX_DIGITS)}")
+        digits = f'"?(?P<hex>[0-9a-f]{{{_HEX_DIGITS[self.algorithm]}}})"?'
+        forms = (form.replace("HEX", digits).replace("ALGORITHM", f'"?{self.algorithm}"?') for form in _LINE_FORMS)
+        self._forms = [re.compile(form, re.IGNORECASE) for form in forms]
 
-    def parse(self, text: str) -> dict[str, str]:
-        """Map each name that the text lists, or "" for a bare sum, to its checksum."""
-        sums = {}
+    def parse(self, data: bytes) -> Sums:
+        """Lines that hold no sum, such as comments and headings, are passed over."""
+        try:  # PowerShell saves as UTF-16, and Notepad with a byte-order mark.
+            text = data.decode(json.detect_encoding(data), "surrogateescape")
+        except UnicodeDecodeError:
+            return {}
+        sums: Sums = {}
         for line in map(str.strip, re.split(r"[\r\n]+", text)):
-            found = next(filter(None, (re.fullmatch(form, line) for form in _LINE_FORMS)), None)
-            if found and len(found["hex"]) == _HEX_DIGITS[self.algorithm]:
-                sums[_base_name(found["name"] or "", escaped=line[0] == "\\")] = (
-                    f"{self.algorithm}:{found['hex'].lower()}"
-                )
+            forms = self._forms if len(line) <= _LONGEST_LINE and not line.startswith("#") else ()
+            if found := next(filter(None, (form.fullmatch(line) for form in forms)), None):
+                name = _unescaped(found["name"] or "") if line[0] == "\\" else found["name"] or ""
+                sums.setdefault(_key(name), set()).add(f"{self.algorithm}:{found['hex'].lower()}")
         return sums
 
-    def pick(self, sums: dict[str, str], name: str) -> str:
-        """Choose a file's checksum. In its own checksum file, a lone sum counts whatever name it has."""
+    def pick(self, sums: Sums, name: str) -> set[str]:
+        """Give the checksums that a file may have. In its own checksum file, a lone sum counts under any name."""
         if len(sums) == 1 and (not self.per_folder or "" in sums):
             return next(iter(sums.values()))
-        if name.casefold() not in sums:
-            raise StampsyncError(f"its checksum file holds no {self.algorithm} sum for it")
-        return sums[name.casefold()]
+        if _key(name) not in sums:
+            raise StampsyncError(f"its checksum file holds no {self.algorithm} sum{' for its name' if sums else ''}")
+        return sums[_key(name)]
 
 
-def _base_name(name: str, *, escaped: bool) -> str:
-    if escaped:
-        return re.sub(r"\\(.)", lambda found: found[1].replace("n", "\n"), name).rpartition("/")[2].casefold()
-    return re.split(r"[/\\]", name)[-1].casefold()
+def _unescaped(name: str) -> str:
+    """Undo what GNU's tools do to a name on a line that begins with a backslash."""
+    return re.sub(r"\\(.)", lambda found: {"n": "\n", "r": "\r"}.get(found[1], found[1]), name)
+
+
+def _key(path: str) -> str:
+    return unicodedata.normalize("NFC", re.split(r"[/\\]", path)[-1].strip(' "').casefold())

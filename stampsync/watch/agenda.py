@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 _MOST_PATHS = 10_000
 """Past this, one full scan is cheaper than a look at each."""
@@ -33,32 +33,19 @@ class Agenda:
         self._changed = threading.Condition()
 
     def look(self, path: str = "", seconds: float = 0) -> None:
-        when = time.monotonic() + seconds
-        with self._changed:
-            if len(self._due) > _MOST_PATHS:
-                path = ""
-            if path not in self._held and when < self._due.get(path, math.inf):
-                self._due[path] = when
-                if when < self._soonest:
-                    self._soonest = when
-                    self._changed.notify()
+        self._add(path, time.monotonic() + seconds)
 
-    def hold(self, delays: Mapping[str, float]) -> None:
-        """Look after these many seconds and no sooner: putting a failed file back is itself an event."""
+    def look_again(self, delays: Mapping[str, float]) -> None:
         now = time.monotonic()
-        with self._changed:
-            for path, seconds in delays.items():
-                when = math.ceil((now + seconds) / _GRID) * _GRID
-                if len(self._held) < _MOST_PATHS:
-                    self._held.add(path)
-                    self._due[path] = when
-                else:
-                    self._due[""] = min(when, self._due.get("", math.inf))
-                self._soonest = min(when, self._soonest)
+        for path, seconds in delays.items():
+            self._add(path, math.ceil((now + seconds) / _GRID) * _GRID)
 
-    def wake(self) -> None:
+    def hold(self, paths: Collection[str], seconds: float) -> None:
+        """Look after so many seconds and no sooner: putting a failed file back is itself an event."""
         with self._changed:
-            self._changed.notify()
+            self._held.update(paths)
+            self._due.update(dict.fromkeys(paths, time.monotonic() + seconds))
+            self._soonest = min(self._due.values(), default=math.inf)
 
     def take(self, patience: float) -> set[str]:
         """Wait until something is due, but no longer than `patience`, and give what is."""
@@ -71,6 +58,18 @@ class Agenda:
             due = {path for path, when in self._due.items() if when <= now}
             self._forget(list(self._due) if "" in due else due)
             return due
+
+    def _add(self, path: str, when: float) -> None:
+        with self._changed:
+            if path in self._held:
+                return
+            if len(self._due) - len(self._held) > _MOST_PATHS and path not in self._due:
+                path = ""
+            if when < self._due.get(path, math.inf):
+                self._due[path] = when
+                if when < self._soonest:
+                    self._soonest = when
+                    self._changed.notify()
 
     def _forget(self, paths: Iterable[str]) -> None:
         for path in paths:

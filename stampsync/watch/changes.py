@@ -1,95 +1,86 @@
-"""Where a local folder has changed, from watchdog's inotify layer.
+"""Where a local folder has changed. Events only say where to look."""
 
-Its observer is not used. That holds all later events for half a second when a file is renamed to an
-unwatched place, as each of our claims is, and it would put a watch on each of our hidden folders.
-"""
-
+import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-from watchdog.observers.inotify import InotifyWatchGroup
-from watchdog.observers.inotify_c import InotifyConstants, InotifyEvent, InotifyFD, Mask
-from watchdog.observers.inotify_move_event_grouper import PathedInotifyEvent
+from watchdog.observers.inotify_c import InotifyEvent
 
-from stampsync.rules.selection import is_unfinished
+from stampsync.config import Feed
+from stampsync.local.syscalls import may_lease
+from stampsync.plugin import hideout_date
+from stampsync.watch.inotify import IN, WatchedTree
+from stampsync.watch.writers import Writers
 
-_IN = InotifyConstants
-_WANTED = Mask(_IN.IN_CREATE | _IN.IN_MODIFY | _IN.IN_CLOSE_WRITE | _IN.IN_MOVE | _IN.IN_DELETE_SELF)
-_AFTER_CREATE = 0.25
+_ANOTHER_USER = -1
+_IF_NO_CLOSE = 0.25
 """Seconds. A close usually follows, but a hard link, or a file found in a new folder, gives none."""
-_LONGEST_STALL = 3600
-"""Seconds. Setting only a file's mtime looks like a write, and no close follows it."""
-
-
-class _Watches(InotifyWatchGroup):
-    def on_event(self, event: InotifyEvent) -> None:
-        if event.is_moved_from and not event.is_directory:
-            super().on_event(InotifyEvent(event.wd, _IN.IN_DELETE, event.cookie, event.name))
-        elif not (event.is_directory and event.name.startswith(b".")):
-            super().on_event(event)
 
 
 class Changes:
-    """Calls `look(path, seconds)` for each change, and `look("", 0)` if events were lost.
+    """Calls `look(path, seconds)` for each change to the feed's files, and `look("", 0)` if events were lost."""
 
-    A path is `in` it while it has been written to and not closed.
-    """
-
-    def __init__(self, root: Path, look: Callable[[str, float], None]) -> None:
-        self._root, self._look = root, look
-        self._start = len(os.fsencode(root).rstrip(b"/")) + 1
+    def __init__(self, root: Path, feed: Feed, look: Callable[[str, float], None]) -> None:
+        self._root, self._feed, self._look = root, feed, look
         self._identity = root.stat()
-        self._written: dict[str, float] = {}
-        self._renamed_while_open = 0
         self._root_was_deleted = False
-        self._inotify = InotifyFD()
-        self._inotify.start()
-        try:
-            self._watches = _Watches(self._inotify, os.fsencode(root), event_mask=_WANTED, is_recursive=True)
-        except OSError:
-            self._inotify.stop()
-            raise
+        self._hideouts: set[str] = set()
+        self.writers = Writers()
+        writes = 0 if may_lease(_ANOTHER_USER) else IN.IN_OPEN | IN.IN_MODIFY | IN.IN_DELETE
+        self._tree = WatchedTree(root, IN.IN_CLOSE_WRITE | writes, self._is_wanted_folder)
         self._reader = threading.Thread(target=self._read, name="stampsync-changes", daemon=True)
+        try:
+            self._tree.watch("")
+        except OSError:
+            self._tree.close()
+            raise
         self._reader.start()
 
-    def __contains__(self, path: object) -> bool:
-        return isinstance(path, str) and time.monotonic() - self._written.get(path, -_LONGEST_STALL) < _LONGEST_STALL
-
     def root_is_gone(self) -> bool:
-        """Renaming it gives no event, so this has to be asked."""
+        """Renaming it, or a folder above it, gives no event, so this has to be asked."""
         try:
             return self._root_was_deleted or not os.path.samestat(self._identity, self._root.stat())
         except OSError:
             return True
 
     def is_alive(self) -> bool:
-        return self._reader.is_alive() and self._inotify.is_alive()
+        return self._reader.is_alive()
+
+    def saw_claims_left(self) -> bool:
+        """Ask between passes. What a killed run left claimed has to go before a newer file of that name."""
+        hideouts = [self._hideouts.pop() for _ in range(len(self._hideouts))]
+        return any(os.path.lexists(self._root / hideout) for hideout in hideouts)
 
     def close(self) -> None:
-        self._watches.deactivate()
-        self._inotify.stop()
+        self._tree.close()
 
     def _read(self) -> None:
-        while (change := self._watches.read_event()) is not None:
-            event, path = change if isinstance(change, PathedInotifyEvent) else change[1]
-            self._handle(event, os.fsdecode(path[self._start :]))
+        with contextlib.suppress(OSError):  # Out of watches. The feed finds this thread dead, and says why.
+            for event, path in self._tree.events():
+                self.writers.hear(event, path)
+                self._handle(event, path)
 
     def _handle(self, event: InotifyEvent, path: str) -> None:
         if not path:
-            self._root_was_deleted |= event.is_delete_self
-            self._look("", 0)
-        elif event.is_modify:
-            self._written[path] = time.monotonic()
-        elif event.is_delete:
-            if self._written.pop(path, None):
-                self._renamed_while_open = event.cookie
-        elif event.is_moved_to and event.cookie == self._renamed_while_open:
-            self._written[path] = time.monotonic()
-        elif event.is_close_write or event.is_moved_to or event.is_create:
-            if not event.is_create:
-                self._written.pop(path, None)
-            if not (path.startswith(".") or "/." in path or is_unfinished(path.rpartition("/")[2])):
-                self._look(path, _AFTER_CREATE if event.is_create else 0)
+            self._root_was_deleted |= event.is_ignored
+            if event.is_ignored or event.is_queue_overflow:
+                self._look("", 0)
+        elif event.is_close_write or event.is_moved_to or event.is_create or event.is_attrib:
+            if self._is_wanted_folder(path) if event.is_directory else self._is_wanted_file(path):
+                self._look(path, _IF_NO_CLOSE if event.is_create or event.is_attrib else 0)
+            elif event.is_directory and hideout_date(path.rpartition("/")[2]):
+                self._hideouts.add(path)
+
+    def _is_wanted_folder(self, path: str) -> bool:
+        return not _is_hidden(path) and path not in self._feed.selection.own_paths
+
+    def _is_wanted_file(self, path: str) -> bool:
+        if any(sidecar.matches(path) for sidecar in self._feed.sidecars):
+            return True
+        return not _is_hidden(path) and self._feed.selection.match(path) is not None
+
+
+def _is_hidden(path: str) -> bool:
+    return path.startswith(".", path.rfind("/") + 1)

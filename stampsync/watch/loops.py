@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 RESCAN, POLL = 30.0, 5.0
 """Seconds between full scans: with events or for a remote source, and for a folder that gives no events."""
 _TICK = 1.0
+"""Seconds between looks at the clock, which may jump, and at whether the folder is still the same one."""
 
 Report = Callable[[Iterable[Event]], None]
 
@@ -43,24 +44,32 @@ class Loop(threading.Thread):
 
     def run(self) -> None:
         while not self._run.stop.is_set():
-            if self.agenda.take(patience=RESCAN):
-                self.agenda.look("", RESCAN)
-                self._attempt(self._chore)
+            try:
+                failed = self._turn()
+            except Stopped:
+                return
+            except Exception as error:  # The ledger's disk may be full; this thread has to outlive that.
+                failed = True
+                if not self._run.stop.is_set():
+                    self._report([self._run.event("failed", self.name, reason=error)])
+            if failed:
+                self._run.stop.wait(self._backoff.delay())
+                self.agenda.look()
 
-    def _attempt(self, make: Callable[[], Chore]) -> None:
-        try:
-            self._report(chore := make())
-            failed = chore.must_retry
-        except Stopped:
-            return
-        except Exception as error:  # The ledger's disk may be full; this thread has to outlive that.
-            self._report([self._run.event("failed", self.name, reason=error)] if not self._run.stop.is_set() else [])
-            failed = True
-        if failed:
-            self._run.stop.wait(self._backoff.delay())
-            self.agenda.look()
-        else:
+    def _turn(self) -> bool:
+        """Wait for work and do it. Tell whether it failed."""
+        if not self.agenda.take(patience=RESCAN):
+            return False
+        self.agenda.look("", RESCAN)
+        return self._attempt(self._chore())
+
+    def _attempt(self, chore: Chore) -> bool:
+        if self._run.stop.is_set():
+            raise Stopped("the watcher was stopped")
+        self._report(chore)
+        if not chore.must_retry:
             self._backoff.reset()
+        return chore.must_retry
 
 
 class FeedLoop(Loop):
@@ -74,42 +83,49 @@ class FeedLoop(Loop):
 
     def run(self) -> None:
         try:
-            while not self._run.stop.is_set():
-                due = self.agenda.take(_TICK)
-                everything = self._lost_events() or "" in due or self._run.clock() >= self._deadline
-                if everything or (due and self._memory.has_claims):
-                    self._full_pass()
-                elif due:
-                    self._pass(self._scope(due))
+            super().run()
         finally:
             self._stop_listening()
 
-    def _full_pass(self) -> None:
+    def _turn(self) -> bool:
+        due = self.agenda.take(_TICK)
+        if self._lost_events() or "" in due or self._run.clock() >= self._deadline or (due and self._has_claims()):
+            return self._full_pass()
+        return bool(due) and self._pass(Turn(self._run, self._feed, self._memory, self._scope(due)))
+
+    def _has_claims(self) -> bool:
+        return (self._changes is not None and self._changes.saw_claims_left()) or self._memory.has_claims
+
+    def _full_pass(self) -> bool:
+        memory = self._memory
         self._listen()  # First, or a file could land between the scan and the watch.
-        calendar = self._feed.calendar
-        self._deadline = calendar.next_deadline(self._run.clock()) if self._feed.roster else math.inf
-        longest_wait = self._pass(None)
+        self._deadline = self._feed.calendar.next_deadline(self._run.clock()) if self._feed.roster else math.inf
+        failed = self._pass(self._chore())
+        if not memory.failed and not memory.look_again:
+            self._file_backoff.reset()
         polled = self._changes is None and self._feed.source.local_path
         self.agenda.look("", self._rescan or (POLL if polled else RESCAN))
-        if self._memory.roster_postponed:
-            self.agenda.look("", longest_wait + 0.05)
+        if memory.roster_postponed:
+            self.agenda.look_again({"": max(memory.look_again.values(), default=0)})
+        return failed
 
     def _scope(self, paths: set[str]) -> Scope:
         """A marker's name does not always tell its file's, so such a feed looks at the whole folder."""
-        return Scope(paths, {path.rpartition("/")[0] for path in paths} if self._feed.sidecars else ())
+        if not self._feed.sidecars:
+            return Scope(paths)
+        whole = Scope(paths)
+        folders = {path.rpartition("/")[0] for path in paths}
+        return Scope(paths, {folder for folder in folders if not whole.covers(folder)})
 
-    def _pass(self, scope: Scope | None) -> float:
-        """Give the longest that a file still has to settle."""
+    def _pass(self, turn: Chore) -> bool:
         memory = self._memory
         memory.look_again.clear()
         memory.failed.clear()
-        self._attempt(lambda: Turn(self._run, self._feed, memory, scope))
+        failed = self._attempt(turn)
         if memory.failed:
-            self.agenda.hold(dict.fromkeys(memory.failed, self._file_backoff.delay()))
-        elif scope is None:
-            self._file_backoff.reset()
-        self.agenda.hold(memory.look_again)
-        return max(memory.look_again.values(), default=0)
+            self.agenda.hold(memory.failed, self._file_backoff.delay())
+        self.agenda.look_again(memory.look_again)
+        return failed
 
     def _listen(self) -> None:
         source = self._feed.source
@@ -120,8 +136,9 @@ class FeedLoop(Loop):
                 raise OSError(0, "its filesystem gives no events")
             from stampsync.watch.changes import Changes
 
-            self._changes = self._memory.settling.being_written = Changes(source.local_path, self.agenda.look)
-        except FileNotFoundError:
+            self._changes = Changes(source.local_path, self._feed, self.agenda.look)
+            self._memory.settling.being_written = self._changes.writers
+        except (FileNotFoundError, NotADirectoryError):
             pass  # The pass reports it.
         except OSError as error:
             if not self._said_polling:
@@ -147,6 +164,6 @@ def join_all(loops: Iterable[Loop], patience: float) -> None:
     """Feeds finish or release their batches. A step or notifier that hangs is left; its work stays due."""
     give_up = time.monotonic() + patience
     for loop in loops:
-        loop.agenda.wake()
+        loop.agenda.look()
     for loop in loops:
         loop.join(None if isinstance(loop, FeedLoop) else max(0, give_up - time.monotonic()))

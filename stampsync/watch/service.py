@@ -1,8 +1,10 @@
 """All the threads that watch under one config."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from stampsync.config import Feed
 from stampsync.engine.context import Run
 from stampsync.engine.notices import Notices
 from stampsync.engine.steps import Steps
@@ -20,13 +22,9 @@ class Service:
         notifiers = [Loop(channel.name, run, partial(Notices, run, channel), report) for channel in run.config.channels]
         self._loops = list(notifiers)
         for feed in run.config.feeds:
-            steps = (
-                [Loop(feed.name, run, partial(Steps, run, feed), _then_wake(report, notifiers))] if feed.steps else []
-            )
-            self._loops += [
-                *steps,
-                FeedLoop(run, feed, _then_wake(report, steps + notifiers), poll=poll, rescan=rescan),
-            ]
+            steps = [Loop(feed.name, run, _steps_of(run, feed), _then_wake(report, notifiers))] if feed.steps else []
+            mover = FeedLoop(run, feed, _then_wake(report, steps + notifiers), poll=poll, rescan=rescan)
+            self._loops += [*steps, mover]
         for loop in self._loops:
             loop.start()
 
@@ -36,7 +34,13 @@ class Service:
         self.run.config.close()
 
 
-def _then_wake(report: Report, followers: Sequence[Loop]) -> Callable[[Iterable[Event]], None]:
+def _steps_of(run: Run, feed: Feed) -> Callable[[], Steps]:
+    """The settings can only have changed before the first turn."""
+    turns = itertools.count()
+    return lambda: Steps(run, feed, catch_up=next(turns) == 0)
+
+
+def _then_wake(report: Report, followers: Sequence[Loop]) -> Report:
     def watched(events: Iterable[Event]) -> Iterator[Event]:
         anything = False
         try:
