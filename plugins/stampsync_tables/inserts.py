@@ -37,10 +37,22 @@ class Inserter(ABC):
     def insert(self, sheet: Sheet, pieces: Iterator[Any]) -> int:
         """Insert what `convert` made of each block, and count the rows."""
 
+    def insert_all(self, converted: Iterator[tuple[Sheet, Iterator[Any]]]) -> int:
+        return sum(self.insert(sheet, pieces) for sheet, pieces in converted)
+
 
 class PostgresCopy(Inserter):
     def convert(self, sheet: Sheet, block: Block) -> tuple[int, bytes]:
         return sheet.csv(block)
+
+    def insert_all(self, converted: Iterator[tuple[Sheet, Iterator[Any]]]) -> int:
+        """Files with the same columns share one COPY, so that the server never waits for the next."""
+        total = 0
+        for _, alike in itertools.groupby(converted, key=lambda file: list(file[0].layout)):
+            sheet, first = next(alike)
+            others = (piece for _, pieces in alike for piece in pieces)  # noqa: B031
+            total += self.insert(sheet, itertools.chain(first, others))
+        return total
 
     def insert(self, sheet: Sheet, pieces: Iterator[tuple[int, bytes]]) -> int:
         from psycopg.sql import SQL, Identifier

@@ -134,7 +134,7 @@ class Loader:
                 table = self.target.file_ids()
                 self.connection.execute(table.delete().where(table.c[0].in_(replaced)))
             with contextlib.closing(convert_all(due, self.inserter.convert)) as converted:
-                return sum(self.inserter.insert(sheet, pieces) for sheet, pieces in converted)
+                return self.inserter.insert_all(converted)
 
     def _is_due(self, file: Delivered, earlier: Record | None) -> bool:
         if earlier is None:

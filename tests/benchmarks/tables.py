@@ -22,7 +22,7 @@ from pathlib import Path
 HEADER = "id,store,day,product,quantity,price,customer,comment\n"
 WORDS = "steel oak linen copper garden kitchen lamp chair kettle blanket basket mirror".split()  # noqa: SIM905
 FEED = '[[feed]]\nname = "sales"\nsource = "landing"\ndestination = "raw"\n'
-ONCE = [sys.executable, "-m", "stampsync", "once", "--json", "--settle", "0", "--date", "2024-01-15"]
+ONCE = [sys.executable, "-m", "stampsync", "once", "--json", "-q", "--settle", "0", "--date", "2024-01-15"]
 DUCKDB = """import duckdb; duckdb.sql('''COPY (SELECT *, '2024-01-15 06:30:00-06:00' AS created FROM
     read_csv('raw/*/*.csv', all_varchar = true, union_by_name = true)) TO 'peer.csv' ''')"""
 
