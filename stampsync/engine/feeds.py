@@ -35,7 +35,8 @@ class Turn:
                     if event.reason or event.dry_run:
                         roster.hear(event)
                     yield event
-                yield from roster.events() if self._may_judge_deadlines() else roster.late_arrivals()
+                may_judge = self._scope is None and self._memory.grace_is_over()
+                yield from roster.events() if may_judge else roster.late_arrivals()
         except Stopped:
             return
         except LedgerError:
@@ -46,14 +47,8 @@ class Turn:
                 yield event
         else:
             run.observer.passed(feed.name)
-        problems.save()
-
-    def _may_judge_deadlines(self) -> bool:
-        """A file that has come and is only settling must not be called missing; it gets one grace period."""
-        memory = self._memory
-        if self._scope is None:
-            memory.roster_postponed = bool(memory.look_again) and not memory.roster_postponed
-        return self._scope is None and not memory.roster_postponed
+        # Files that were put back have to settle again, and a pass that tried none proves nothing.
+        problems.save(lambda _: not self._memory.look_again)
 
 
 def run_once(run: Run) -> Iterator[Event | Summary]:

@@ -155,6 +155,8 @@ class Planner:
         seconds = self._settling.remaining(move.entry)
         sidecars = self.sidecars.find(move) if self.sidecars else []
         if self._feed.checksum_file:
+            if sidecars[-1].path in self._settling.being_written and not sidecars[-1].sees_writers:
+                raise NotReady("its checksum file is open for writing")
             seconds = max(seconds, self._settling.remaining(sidecars[-1]))
         if seconds > 0:
             raise Unsettled(seconds)

@@ -1,5 +1,6 @@
 """Tells a new problem from one that was reported before."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from stampsync.engine.context import Run
@@ -25,7 +26,8 @@ class ProblemLog:
             old = next(iter(run.ledger.problems.of(self._feed, self._area, [subject])), None)
         # A failed file that was put back has to settle again, which is no change of state.
         same = old and (
-            (old.event, old.reason) == (event.event, reason) or (old.event, event.event) == ("failed", "waiting")
+            (old.event, self._gist(old.reason)) == (event.event, self._gist(reason))
+            or (old.event, event.event) == ("failed", "waiting")
         )
         if not same and len(self._new) < _MOST_REMEMBERED:
             self._new[subject] = (
@@ -33,6 +35,10 @@ class ProblemLog:
                 event,
             )
         return not same or not run.watching
+
+    def _gist(self, reason: str) -> str:
+        """Other programs put times and request numbers in their errors, which would make each retry news."""
+        return reason if self._area == "file" else re.sub(r"\b[a-fA-F]*\d\w*", "", reason)
 
     def keep(self, subject: str) -> None:
         """Leave a subject as it stands: it is too early to say."""

@@ -74,7 +74,7 @@ class Steps:
         offered = {row.id: self._describe(row, date, new=row.id not in results) for row in files}
         for row, reason in results.items():
             if reason and (file := offered.pop(row, None)):  # Still a problem, but no longer news.
-                self._problems.report(f"{step.name}: {file.key}", self._failure(step, date, reason, file))
+                self._problems.report(f"{step.name}: {file.location}", self._failure(step, date, reason, file))
         try:
             if run.stop.is_set() or not any(file.new for file in offered.values()):
                 return False
@@ -113,7 +113,7 @@ class Steps:
                 event = self._failure(step, job.date, result.reason, result.file)
                 files, parked = [result.file], printable(event.reason or "")
                 self._problems.report(
-                    f"{step.name}: {result.file.key}", self._failure(step, job.date, parked, result.file)
+                    f"{step.name}: {result.file.location}", self._failure(step, job.date, parked, result.file)
                 )
             with run.ledger.transaction():
                 run.ledger.steps.add(feed.name, step.key, job.date, [rows[file.key] for file in files], parked)

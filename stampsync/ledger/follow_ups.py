@@ -1,6 +1,7 @@
 """What comes after delivery: rosters, steps and notices."""
 
 import datetime as dt
+import os
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -87,7 +88,13 @@ class Outbox:
         """Give some events, and the id to pass to `mark_sent`."""
         sql = "SELECT id, event FROM outbox WHERE notifier = ? AND feed = ? ORDER BY id LIMIT ?"
         rows = self._db.rows(sql, notifier, feed, limit)
-        return [msgspec.json.decode(event, type=Event) for _, event in rows], rows[-1][0] if rows else 0
+        return [_event_of(text) for _, text in rows], rows[-1][0] if rows else 0
 
     def mark_sent(self, notifier: str, feed: str, last: int) -> None:
         self._db.rows("DELETE FROM outbox WHERE notifier = ? AND feed = ? AND id <= ?", notifier, feed, last)
+
+
+def _event_of(text: str) -> Event:
+    values = msgspec.json.decode(text)
+    exact = {key[:-4]: os.fsdecode(bytes.fromhex(values[key])) for key in values if key.endswith("_hex")}
+    return msgspec.structs.replace(msgspec.convert(values, Event), **exact)

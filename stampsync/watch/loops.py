@@ -99,14 +99,16 @@ class FeedLoop(Loop):
     def _full_pass(self) -> bool:
         memory = self._memory
         self._listen()  # First, or a file could land between the scan and the watch.
-        self._deadline = self._feed.calendar.next_deadline(self._run.clock()) if self._feed.roster else math.inf
+        if (now := self._run.clock()) >= self._deadline:
+            memory.grace_ends = None  # It counts from the deadline, not from an earlier scan.
+        self._deadline = self._feed.calendar.next_deadline(now) if self._feed.roster else math.inf
         failed = self._pass(self._chore())
         if not memory.failed and not memory.look_again:
             self._file_backoff.reset()
         polled = self._changes is None and self._feed.source.local_path
         self.agenda.look("", self._rescan or (POLL if polled else RESCAN))
-        if memory.roster_postponed:
-            self.agenda.look_again({"": max(memory.look_again.values(), default=0)})
+        if memory.grace_ends is not None and not failed:
+            self.agenda.look_again({"": memory.grace_ends - time.monotonic()})
         return failed
 
     def _scope(self, paths: set[str]) -> Scope:
