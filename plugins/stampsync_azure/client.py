@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import ContainerClient, ExponentialRetry
 from msgspec import Meta, Struct
-from requests.utils import get_environ_proxies
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies
+from urllib3 import Timeout
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_duration
 from stampsync_azure.container import Container
+from stampsync_azure.shortcut import Shortcut
 
 _URL = re.compile(
     r"\w+://(?P<container>[$a-z0-9-]+)(@(?P<account>[a-z0-9]+)(\.(dfs|blob)\.(?P<cloud>[\w.-]+))?)?(/(?P<root>[^?]*))?"
@@ -76,11 +78,12 @@ def _account_of(connection_string: str) -> str | None:
         return None
 
 
-def _connect(container: str, cloud: str, options: Options, timeout: float) -> ContainerClient:
+def _connect(container: str, cloud: str, options: Options, timeout: float) -> tuple[ContainerClient, Shortcut]:
+    ca_bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
     # Left to itself, requests searches the environment for proxies on every call: a quarter of its CPU time.
     transport = RequestsTransport(
         use_env_settings=False,
-        connection_verify=os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True,
+        connection_verify=ca_bundle,
         connection_timeout=min(timeout, 10),
         read_timeout=timeout,
         connection_data_block_size=1 << 20,
@@ -89,7 +92,7 @@ def _connect(container: str, cloud: str, options: Options, timeout: float) -> Co
     transport.open()
     assert transport.session
     transport.session.proxies = get_environ_proxies(client.url)
-    return client
+    return client, Shortcut(client, Timeout(connect=min(timeout, 10), read=timeout), ca_bundle)
 
 
 def _client(container: str, cloud: str, options: Options, transport: RequestsTransport) -> ContainerClient:

@@ -6,11 +6,11 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import AzureError, HttpResponseError
 from azure.storage.blob import BlobBlock, BlobPrefix, BlobProperties, BlobType, ContainerClient
+from urllib3.exceptions import HTTPError
 
 from stampsync.plugin import (
     Absent,
@@ -24,7 +24,9 @@ from stampsync.plugin import (
     Upload,
     redact,
 )
+from stampsync_azure.shortcut import Shortcut
 
+_CHUNK_BYTES = 1 << 20
 _MEANINGS: Mapping[str, type[StampsyncError]] = {
     "AccountIsDisabled": Unreachable,
     "AuthenticationFailed": Unreachable,
@@ -39,9 +41,9 @@ _MEANINGS: Mapping[str, type[StampsyncError]] = {
 
 
 class Container(Bucket):
-    def __init__(self, name: str, connect: Callable[[], ContainerClient]) -> None:
+    def __init__(self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]]) -> None:
         self._name, self._connect = name, connect
-        self._client: ContainerClient | None = None
+        self._clients: tuple[ContainerClient, Shortcut] | None = None
         self._connecting = threading.Lock()
 
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
@@ -62,16 +64,24 @@ class Container(Bucket):
 
     def get(self, key: str, identity: str | None = None) -> Iterator[bytes]:
         with self.client() as client:
-            # The SDK ties later ranges to the first one's ETag. By default it would unpack a gzipped blob.
-            download = client.download_blob(key, decompress=False)
-            if identity and _etag(download.properties) != identity:
-                raise NotReady("it was replaced")
-            yield from download.chunks()
+            if reply := self._connected()[1].send("GET", key):
+                with contextlib.closing(reply):
+                    _expect(identity, reply.headers["ETag"])
+                    yield from reply.stream(_CHUNK_BYTES, decode_content=False)
+            else:  # The SDK ties later ranges to the first one's ETag. By default it would unpack a gzipped blob.
+                download = client.download_blob(key, decompress=False)
+                _expect(identity, _etag(download.properties))
+                yield from download.chunks()
 
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
+        headers = {f"x-ms-meta-{name}": value for name, value in metadata.items()} | _checked(md5)
+        headers |= {"x-ms-blob-type": "BlockBlob", "Content-Type": "application/octet-stream", "If-None-Match": "*"}
         try:
             with self.client(unmet=NameTaken) as client:
-                client.get_blob_client(key).upload_blob(data, metadata=dict(metadata), overwrite=False, **_checked(md5))
+                if not self._connected()[1].done("PUT", key, headers, data):
+                    client.get_blob_client(key).upload_blob(
+                        data, metadata=dict(metadata), overwrite=False, headers=_checked(md5)
+                    )
         except NameTaken:
             if self.head(key):
                 raise
@@ -86,7 +96,8 @@ class Container(Bucket):
     def delete(self, key: str, identity: str) -> None:
         try:
             with self.client() as client:
-                client.delete_blob(key, etag=identity, match_condition=MatchConditions.IfNotModified)
+                if not self._connected()[1].done("DELETE", key, {"If-Match": identity}):
+                    client.delete_blob(key, etag=identity, match_condition=MatchConditions.IfNotModified)
         except NotReady:
             if self.head(key):  # A blob that is gone fails the condition too.
                 raise
@@ -101,9 +112,9 @@ class Container(Bucket):
 
     def close(self) -> None:
         with self._connecting:
-            if self._client:
-                self._client.close()
-            self._client = None
+            for client in self._clients or ():
+                client.close()
+            self._clients = None
 
     @contextlib.contextmanager
     def client(
@@ -111,20 +122,22 @@ class Container(Bucket):
     ) -> Iterator[ContainerClient]:
         """Lend the client. A failed condition raises `unmet`, and a refusal of no known kind `otherwise`."""
         try:
-            yield self._connected()
+            yield self._connected()[0]
         except AzureError as error:
             kind, reason = _meaning(error, otherwise)
             if kind is NotReady:
                 raise unmet("it was replaced") from None
             raise kind(redact(f"az://{self._name}: {reason}")) from None
+        except HTTPError as error:
+            raise Unreachable(redact(f"az://{self._name}: {error}")) from None
 
-    def _connected(self) -> ContainerClient:
+    def _connected(self) -> tuple[ContainerClient, Shortcut]:
         with self._connecting:
             try:
-                self._client = self._client or self._connect()
+                self._clients = self._clients or self._connect()
             except ValueError as error:
                 raise Unreachable(redact(f"az://{self._name}: {error}")) from None
-            return self._client
+            return self._clients
 
     def _entry(self, key: str, blob: BlobProperties) -> Entry:
         modified_ns, created = int(blob.last_modified.timestamp()) * 10**9, blob.creation_time
@@ -143,7 +156,7 @@ class Container(Bucket):
     def _hides_unfinished_blobs(self) -> bool:
         """In a Data Lake account a file is listed from its creation, and grows."""
         try:
-            return not self._connected().get_account_information().get("is_hns_enabled")
+            return not self._connected()[0].get_account_information().get("is_hns_enabled")
         except HttpResponseError:
             return False
 
@@ -158,7 +171,7 @@ class _Blocks(Upload):
 
     def add(self, number: int, data: bytes, md5: bytes) -> bool:
         with self._container.client() as client:
-            reply = client.get_blob_client(self._key).stage_block(self._block_id(number), data, **_checked(md5))
+            reply = client.get_blob_client(self._key).stage_block(self._block_id(number), data, headers=_checked(md5))
         self._numbers.add(number)
         return bool(reply.get("content_md5") == md5)
 
@@ -182,8 +195,13 @@ def _meaning(error: AzureError, otherwise: type[StampsyncError]) -> tuple[type[S
     return _MEANINGS.get(code, otherwise), f"{reason} ({code or status})"
 
 
-def _checked(md5: bytes) -> dict[str, Any]:
-    return {"headers": {"Content-MD5": base64.b64encode(md5).decode()}}
+def _expect(identity: str | None, etag: str) -> None:
+    if identity and identity != etag:
+        raise NotReady("it was replaced")
+
+
+def _checked(md5: bytes) -> dict[str, str]:
+    return {"Content-MD5": base64.b64encode(md5).decode()}
 
 
 def _etag(blob: BlobProperties) -> str:

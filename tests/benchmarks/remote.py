@@ -17,6 +17,7 @@ from pathlib import Path
 
 SERVERS = runpy.run_path(str(Path(__file__).parents[1] / "storage/servers.py"))
 KINDS = {"minio": SERVERS["Minio"], "azurite": SERVERS["Azurite"], "openssh": SERVERS["OpenSsh"]}
+TOOLS = ["stampsync", "rclone", "rclone-blind"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_", "RCLONE_"))}
 ENV |= {"AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -32,16 +33,24 @@ def rclone_remote(server, url):
         remote = {"type": "azureblob", "account": "lake", "key": SERVERS["AZURE_KEY"], "endpoint": endpoint}
     else:
         remote = {"type": "sftp", "host": "127.0.0.1", "port": server.port, "user": getpass.getuser()}
-        # With hashes, rclone would start a shell for each file, which an SFTP-only account does not allow.
-        remote |= {"key_file": options["key_file"], "shell_type": "none", "disable_hashcheck": "true"}
+        remote |= {"key_file": options["key_file"]}
         path = server.folder(url)
     return f"remote:{path}", {f"RCLONE_CONFIG_REMOTE_{key.upper()}": str(value) for key, value in remote.items()}
 
 
 def command_for(tool, server, url, home, upward):
-    if tool == "rclone":
+    if tool.startswith("rclone"):
         remote, env = rclone_remote(server, url)
-        return ["rclone", "move", "--config", os.devnull, *(["local", remote] if upward else [remote, "local"])], env
+        if tool == "rclone-blind":  # As on an SFTP-only account, where it cannot run md5sum and so verifies nothing.
+            env |= {"RCLONE_SFTP_SHELL_TYPE": "none", "RCLONE_SFTP_DISABLE_HASHCHECK": "true"}
+        return [
+            "rclone",
+            "move",
+            "-q",
+            "--config",
+            os.devnull,
+            *(["local", remote] if upward else [remote, "local"]),
+        ], env
     remote, local = ("destination", "source") if upward else ("source", "destination")
     options = server.options() | ({"trust_server": True} if url.startswith("s3") and not upward else {})
     table = ", ".join(f"{key} = {json.dumps(value)}" for key, value in options.items())
@@ -85,26 +94,26 @@ def round_trip(tool, server, files, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--tools", nargs="+", choices=["stampsync", "rclone"], default=["stampsync", "rclone"])
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
     parser.add_argument("--files", type=int, default=2000)
     parser.add_argument("--large-mib", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     loads = {f"{given.files} x 4 KiB": (given.files, 4096), f"1 x {given.large_mib} MiB": (1, given.large_mib << 20)}
-    print(f"{'medians':44}{'wall s':>9}{'tool CPU':>9}{'srv CPU':>9}{'peak MB':>9}")
+    print(f"{'medians':46}{'wall s':>9}{'tool CPU':>9}{'srv CPU':>9}{'peak MB':>9}")
     for name in given.servers:
+        tools = [tool for tool in given.tools if tool != "rclone-blind" or name == "openssh"]
         for load, (files, size) in loads.items():
             if not files * size:
                 continue
             with tempfile.TemporaryDirectory() as home, KINDS[name](home) as server:
                 rounds = [
-                    {tool: list(round_trip(tool, server, files, size)) for tool in given.tools}
-                    for _ in range(given.rounds)
+                    {tool: list(round_trip(tool, server, files, size)) for tool in tools} for _ in range(given.rounds)
                 ]
             for way, label in enumerate(["to", "from"]):
-                for tool in given.tools:
+                for tool in tools:
                     medians = map(statistics.median, zip(*(results[tool][way] for results in rounds), strict=True))
-                    row = f"{load:16}{label + ' ' + name:16}{tool:12}" + "".join(f"{value:9.2f}" for value in medians)
+                    row = f"{load:16}{label + ' ' + name:16}{tool:14}" + "".join(f"{value:9.2f}" for value in medians)
                     print(row, flush=True)
 
 

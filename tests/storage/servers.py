@@ -139,7 +139,7 @@ class Azurite(Server):
 
     def command(self):
         flags = ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
-        flags += ["--cert", "public.crt", "--key", "private.key"] if self.certificate else []
+        flags += ["--cert", "public.crt", "--key", "private.key", "--oauth", "basic"] if self.certificate else []
         return [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(self.port), *flags]
 
     def options(self, port=None, secret=SECRET):
@@ -177,6 +177,7 @@ class OpenSsh(Server):
             HostKey {self.home}/host_key
             AuthorizedKeysFile {self.home}/user_key.pub
             PidFile none
+            SetEnv HOME={self.home}
             MaxSessions {self.sessions}
             StrictModes no
             PasswordAuthentication no

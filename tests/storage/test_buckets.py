@@ -218,6 +218,25 @@ def test_certificates_are_checked(place, open_store, deliver, servers, tmp_path,
         assert root.files() == {"a.csv": b"1"}
 
 
+def test_a_bearer_token_is_sent(place, open_store, deliver, servers, tmp_path, monkeypatch):
+    """Azurite checks a token's claims, though not its signature."""
+    import jwt
+    from azure.core.credentials import AccessToken
+
+    claims = {"aud": "https://storage.azure.com", "iss": "https://sts.windows.net/test/", "iat": 1, "nbf": 1}
+    token = AccessToken(jwt.encode(claims | {"exp": 2**32}, "k" * 32), 2**32)
+    monkeypatch.setattr(
+        "azure.identity.DefaultAzureCredential", type("SignedIn", (), {"get_token": lambda *_, **__: token})
+    )
+    with servers.Azurite(tmp_path, tls=True) as server:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", server.certificate)
+        root = place(server)
+        deliver(store := open_store(root.url, endpoint_url=f"{server.endpoint()}/lake"), "a.csv", b"1")
+        assert root.files() == {"a.csv": b"1"}
+        monkeypatch.delattr("azure.storage.blob.ContainerClient.download_blob")  # The shortcut must manage alone.
+        assert b"".join(store.read("a.csv")) == b"1"
+
+
 def test_a_sas_token_works_and_is_never_shown(place, open_store, deliver, servers, azurite):
     from azure.storage.blob import generate_container_sas
 
@@ -233,8 +252,9 @@ def test_a_sas_token_works_and_is_never_shown(place, open_store, deliver, server
     assert token.partition("sig=")[2][:12] not in str(caught.value)
 
 
-def test_a_small_file_costs_one_request_to_deliver_to_s3(relayed, open_store, deliver):
-    root, relay = relayed("minio")
+@checking
+def test_a_small_file_costs_one_request_to_deliver(relayed, open_store, deliver, server):
+    root, relay = relayed(server)
     deliver(store := open_store(root), "first", b"1")
     sent = []
     relay.upward = lambda piece, _: sent.append(piece) or piece

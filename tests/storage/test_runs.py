@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import os
 import random
 import subprocess
+import sys
 
 import pytest
 
@@ -101,6 +103,21 @@ def test_check_tries_a_write(site, place, feed, servers, azurite):
         raw.options = {"endpoint_url": f"{azurite.endpoint()}/lake", "sas_token": token}
         feed("landing", raw)
         assert (site.run("check").code, raw.files()) == (code, {})
+
+
+@pytest.mark.parametrize("server", DESTINATIONS)
+def test_a_file_larger_than_the_memory_bound_moves_within_it(site, place, feed, server):
+    os.truncate(site.land("a.bin"), 300 << 20)
+    remote = place(server, trust_server=server == "minio")
+    # A child of pytest would inherit its peak, so a small process stands between.
+    peak = "import os, subprocess, sys; subprocess.Popen(sys.argv[1:]); print(os.wait3(0)[2].ru_maxrss)"
+    for ends in (("landing", remote), (remote, "raw")):
+        feed(*ends)
+        result = site.once(under=[sys.executable, "-c", peak])
+        assert int(result.out.splitlines()[-1]) * 1024 < 200e6
+    (moved,) = site.raw.rglob("*.bin")
+    assert moved.stat().st_size == 300 << 20
+    moved.unlink()
 
 
 def test_minio_keeps_its_source_until_it_is_trusted(site, place, feed):
