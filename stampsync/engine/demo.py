@@ -83,7 +83,8 @@ class Demo:
         """Run after the last upload of each half hour; a run for every file would make the demo slow."""
         past = sorted((upload for upload in uploads if upload.time < now), key=lambda upload: upload.time)
         batches = (list(batch) for _, batch in groupby(past, lambda upload: upload.time // (_HOUR / 2)))
-        by_run = {batch[-1].time: batch for batch in batches} | {now: []}
+        by_run = {batch[-1].time: batch for batch in batches}
+        by_run[now] = []
         self._ledger.rosters.mark_checked(feed.name, min(by_run))  # The years since the first date are not missing.
         for moment, batch in by_run.items():
             for upload in batch:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.config import Config
 from stampsync.config.values import parse_moment, within
 from stampsync.engine.plan import instant_ns
 from stampsync.local import LocalStore, syscalls
-from stampsync.local.files import describe
 from stampsync.plugin import ConfigError, Entry, Settings, Store
 
 
@@ -50,12 +50,11 @@ class Inspection:
             yield self._facts(entry, entry.path.rpartition("/")[2])
 
     def _stat(self) -> Entry | None:
-        if self._store.local_path is None:
-            return self._store.stat(self._path)
-        try:  # A local store's root can only be a folder.
-            return describe("", self._store.local_path.stat(), local=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        root = self._store.local_path
+        if root and not root.is_dir():  # A local store's root can only be a folder.
+            entry = LocalStore(root.parent).stat(root.name)
+            return entry and replace(entry, path="")
+        return self._store.stat(self._path)
 
     def _is_in_window(self, entry: Entry) -> bool:
         """A folder in an object store has no time, and is always listed."""

@@ -1,8 +1,10 @@
 """Questions about the past. Nothing here writes, and no read is held open while its answer is consumed."""
 
+import contextlib
 import datetime as dt
 import os
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from operator import attrgetter
 
@@ -14,6 +16,7 @@ from stampsync.ledger.receipts import Outcome
 from stampsync.rules.names import versioned
 
 _PAGE = 2000
+_ROWS_PER_THREAD = 50_000
 _SAME_DESTINATION = """SELECT other.id FROM routes AS other JOIN routes AS own USING (destination)
                        WHERE own.id = files.route"""
 # Of one name's arrivals, the last says what is current; a duplicate only repeats the one before it.
@@ -150,10 +153,25 @@ class History:
 
     def _in_pages(self, search: Search, order: str) -> Iterator[Arrival]:
         where, values = _where(search)
+        if not search.dates and (search.pieces or search.run):
+            where, values = "WHERE id IN (SELECT value FROM json_each(?))", [f"[{self._sift(where, values)}]"]
         ids = self._db.rows(f"SELECT id FROM files {where} ORDER BY {order}", *values)
         sql = f"SELECT {_COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
         for start in range(0, len(ids), _PAGE):
             yield from map(_arrival, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
+
+    def _sift(self, where: str, values: list[object]) -> str:
+        """List the ids that pass a test which no index serves. An index would slow each delivery; threads do not."""
+        last = self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0]
+
+        def sift_from(first: int) -> str | None:
+            sql = f"SELECT group_concat(id) FROM files {where} AND id >= ? AND id < ?"
+            with contextlib.closing(Database(self._db.path.parent, read_only=True)) as database:
+                ids: str | None = database.rows(sql, *values, first, first + _ROWS_PER_THREAD)[0][0]
+                return ids
+
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            return ",".join(filter(None, pool.map(sift_from, range(1, last + 1, _ROWS_PER_THREAD))))
 
 
 _COLUMNS = ", ".join(Arrival.__struct_fields__)
@@ -174,9 +192,8 @@ def _where(search: Search) -> tuple[str, list[object]]:
         values += [search.run] * 2
     if search.pieces:
         # A later version's path is not stored, and LIKE may pass over a BLOB, which sorts after all text.
-        terms.append(r"(source LIKE ? ESCAPE '\' OR name LIKE ? ESCAPE '\' OR source >= x'' OR version > 1)")
-        plain = (piece.replace("\\", r"\\").replace("%", r"\%").replace("_", r"\_") for piece in search.pieces)
-        values += [f"%{'%'.join(plain)}%"] * 2
+        terms.append("(source LIKE ? OR (name != source AND name LIKE ?) OR source >= x'' OR version > 1)")
+        values += [f"%{'%'.join(search.pieces)}%"] * 2
     terms.append(_on(search.routes))
     terms += [ARCHIVED] * (search.archived or search.current) + [_IS_CURRENT] * search.current
     # With no dates, going through the index of routes is several times slower than reading the table.

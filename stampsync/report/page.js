@@ -11,34 +11,46 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-async function unpack(base64) {
-  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+function decode(base64) {
+  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 }
 
-function describeFile(files, index) {
-  const facts = `${files.outcome[index]} ${files.time[index]}, ${files.size[index].toLocaleString("en")} bytes`;
-  const checksum = make("code", { className: "quiet" }, files.checksum[index]);
+async function unpack(section) {
+  const json = new Blob([decode(section.dataset.grid)]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return { ...(await new Response(json).json()), digests: decode(section.dataset.digests) };
+}
+
+function checksumOf(grid, files, index) {
+  const start = files.digestSize.slice(0, index).reduce((sum, size) => sum + size, files.firstDigest);
+  const digest = grid.digests.subarray(start, start + files.digestSize[index]);
+  return `${files.algorithm[index]}:${Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}
+
+function describeFile(grid, { date, files }, index) {
+  // The minutes are those of the feed's own wall clock, so the reader's time zone must not come into it.
+  const time = new Date(Date.parse(date) + files.minute[index] * 60_000).toISOString().slice(0, 16).replace("T", " ");
+  const facts = `${files.outcome[index]} ${time}, ${files.size[index].toLocaleString("en")} bytes`;
+  const checksum = make("code", { className: "quiet" }, checksumOf(grid, files, index));
   return make("p", {}, make("code", {}, files.path[index]), make("span", { className: "quiet" }, facts), checksum);
 }
 
-function listFiles(files, indexes) {
-  const shown = indexes.slice(0, FILES_AT_A_TIME).map((index) => describeFile(files, index));
+function listFiles(grid, day, indexes) {
+  const shown = indexes.slice(0, FILES_AT_A_TIME).map((index) => describeFile(grid, day, index));
   const rest = indexes.slice(FILES_AT_A_TIME);
   if (!rest.length) return shown;
   const more = make("button", { className: "more" }, `Show more of the other ${rest.length.toLocaleString("en")}`);
-  more.onclick = () => more.replaceWith(...listFiles(files, rest));
+  more.onclick = () => more.replaceWith(...listFiles(grid, day, rest));
   return [...shown, more];
 }
 
 // With no place, it shows all of the date's files.
-function showFiles(day, title, notes, place) {
+function showFiles(grid, day, title, notes, place) {
   const all = day.files ? [...day.files.place.keys()] : [];
   const indexes = all.filter((index) => place === undefined || day.files.place[index] === place);
   if (!day.files) notes.push(`This page has no room for these files. Run: stampsync log --date ${day.date}`);
   else if (!indexes.length) notes.push("The ledger has no file for this.");
   const paragraphs = notes.filter(Boolean).map((note) => make("p", {}, note));
-  dialog.lastElementChild.replaceChildren(make("h2", {}, title), ...paragraphs, ...listFiles(day.files, indexes));
+  dialog.lastElementChild.replaceChildren(make("h2", {}, title), ...paragraphs, ...listFiles(grid, day, indexes));
   dialog.showModal();
 }
 
@@ -46,7 +58,7 @@ function makeCell(grid, day, place) {
   const state = grid.states[day.states[place]];
   const title = `${grid.labels[place]}, ${day.date}: ${state.replace("_", " ")}`;
   const deadline = state === "day_off" ? "" : `Due by ${day.deadline}.`;
-  const onclick = () => showFiles(day, title, [deadline, day.reasons[place]], place);
+  const onclick = () => showFiles(grid, day, title, [deadline, day.reasons[place]], place);
   return make("td", {}, make("button", { className: `mark ${state}`, title, ariaLabel: title, onclick }));
 }
 
@@ -85,9 +97,10 @@ function setUpGrid(section, grid) {
 }
 
 for (const section of document.querySelectorAll("section")) {
-  unpack(section.dataset.grid).then((grid) => {
+  unpack(section).then((grid) => {
     for (const button of section.querySelectorAll("[data-day]")) {
-      button.onclick = () => showFiles(grid.days[button.dataset.day], button.title, []);
+      button.onclick = () => showFiles(grid, grid.days[button.dataset.day], button.title, []);
+      button.disabled = false;
     }
     if (grid.labels.length) setUpGrid(section, grid);
   });

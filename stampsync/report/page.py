@@ -5,12 +5,13 @@ The summary, calendar and charts are plain HTML and SVG, because mail programs r
 """
 
 import base64
+import datetime as dt
 import gzip
 import hashlib
-import os
 from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -21,7 +22,7 @@ from stampsync.ledger.history import Search
 from stampsync.plugin import ConfigError, counted, explain, printable, to_json
 from stampsync.report import charts
 from stampsync.report import status as words
-from stampsync.report.text import nearby, tell_size, tell_time
+from stampsync.report.text import nearby, tell_time
 
 MOST_FILES = 100_000
 """Of one feed, whose names and checksums the page holds; the latest dates go first."""
@@ -39,7 +40,7 @@ def save_page(path: Path, records: Records, statuses: Sequence[FeedStatus]) -> N
 
 def _check_replaceable(path: Path) -> None:
     """A slip such as `status --html landing/sales.csv` must not cost anyone a file."""
-    if path.is_file() and os.path.getsize(path) and path.suffix.lower() not in (".html", ".htm"):
+    if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
         with path.open("rb") as file:
             if not file.read(15).startswith(b"<!doctype html>"):
                 raise ConfigError(f"{path} exists and is not a page; give --html another name")
@@ -50,14 +51,14 @@ def _render(records: Records, statuses: Sequence[FeedStatus]) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"printable": printable, "nearby": nearby, "size": tell_size, "counted": counted}
+    environment.filters |= {"printable": printable, "nearby": nearby, "counted": counted}
     return environment.from_string(template).render(
         statuses=statuses,
         made=f"{records.config.calendar.local(records.now):%Y-%m-%d %H:%M %Z}",
         style=style,
         script=script,
-        fingerprint=lambda text: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode(),
-        packed=lambda status: base64.b64encode(gzip.compress(to_json(_grid(records, status)), 6, mtime=0)).decode(),
+        fingerprint=lambda text: _base64(hashlib.sha256(text.encode()).digest()),
+        grid_of=partial(Grid, records),
         heat=_heat,
         states=STATES,
         words=words,
@@ -77,36 +78,49 @@ def _heat(status: FeedStatus, day: Day) -> tuple[str, int, str]:
     return state, 1 + (share > 0.1) + (share > 0.5), f"{count:,}" if len(day.states) > 1 else ""
 
 
-def _grid(records: Records, status: FeedStatus) -> dict[str, Any]:
-    """Like values are kept side by side, which compresses far better than an object for each file."""
-    days, room = [], MOST_FILES
-    for day in reversed(status.days):
-        room -= day.files
-        days.append(
-            {
-                "date": day.date,
-                "deadline": tell_time(status.feed.calendar, day.deadline),
-                "states": "".join(words.MARKS[state] for state in day.states),
-                "reasons": {str(place): printable(reason) for place, reason in day.reasons.items()},
-                "files": _files(records, status, day) if room >= 0 else None,
-            }
-        )
-    return {
-        "labels": list(map(printable, status.labels)),
-        "order": status.worst_first(),
-        "states": {mark: state for state, mark in words.MARKS.items()},
-        "days": days[::-1],
-    }
+class Grid:
+    """What `page.js` reads. Like values are kept side by side, which compresses far better than an object a file."""
+
+    def __init__(self, records: Records, status: FeedStatus) -> None:
+        self._records, self._status = records, status
+        self._digests = bytearray()  # They do not compress, and among the rest they would spoil its compression.
+        self._room = MOST_FILES
+        grid = {
+            "labels": list(map(printable, status.labels)),
+            "order": status.worst_first(),
+            "states": {mark: state for state, mark in words.MARKS.items()},
+            "days": [self._day(day) for day in reversed(status.days)][::-1],
+        }
+        self.packed = _base64(gzip.compress(to_json(grid), 7, mtime=0))
+        self.digests = _base64(self._digests)
+
+    def _day(self, day: Day) -> dict[str, object]:
+        self._room -= day.files
+        return {
+            "date": day.date,
+            "deadline": tell_time(self._status.feed.calendar, day.deadline),
+            "states": "".join(words.MARKS[state] for state in day.states),
+            "reasons": {str(place): printable(reason) for place, reason in day.reasons.items()},
+            "files": self._files(day.date) if self._room >= 0 else None,
+        }
+
+    def _files(self, date: dt.date) -> dict[str, object]:
+        status, first_digest = self._status, len(self._digests)
+        arrivals = sorted(self._records.history.arrivals(Search(status.routes, (date, date))), key=attrgetter("source"))
+        checksums = [one.checksum.split(":") for one in arrivals]
+        self._digests += bytes.fromhex("".join(digits for _, digits in checksums))
+        times = [status.feed.calendar.local(one.time) for one in arrivals]
+        return {
+            "place": [status.attendance.place_of(one.fields) for one in arrivals],
+            "path": [printable(one.path or one.source) for one in arrivals],
+            "outcome": [one.outcome for one in arrivals],
+            "minute": [(time.date() - date).days * 1440 + time.hour * 60 + time.minute for time in times],
+            "size": [one.size for one in arrivals],
+            "algorithm": [algorithm for algorithm, _ in checksums],
+            "digestSize": [len(digits) // 2 for _, digits in checksums],
+            "firstDigest": first_digest,
+        }
 
 
-def _files(records: Records, status: FeedStatus, day: Day) -> dict[str, list[Any]]:
-    arrivals = list(records.history.arrivals(Search(status.routes, (day.date, day.date))))
-    calendar = status.feed.calendar
-    return {
-        "place": [status.attendance.place_of(one.fields) for one in arrivals],
-        "path": [printable(one.path or one.source) for one in arrivals],
-        "outcome": [one.outcome for one in arrivals],
-        "time": [tell_time(calendar, one.time) for one in arrivals],
-        "size": [one.size for one in arrivals],
-        "checksum": [one.checksum for one in arrivals],
-    }
+def _base64(data: bytes | bytearray) -> str:
+    return base64.b64encode(data).decode()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import groupby
 from pathlib import Path
 
 from stampsync.config import Choice, load_config
@@ -29,6 +30,13 @@ expect = { store = %r }
 """
 
 
+def made_up(pick, date, store, moment):
+    path, size = f"date={date}/store_{store}_sales_{date:%Y%m%d}.csv", pick.randrange(10_000, 900_000)
+    checksum, landed = f"blake3:{pick.getrandbits(256):064x}", int(moment * 1e9)
+    fields, identity = pack_fields({"store": store}), f"{pick.getrandbits(24)}:{size}:{landed}"
+    return Receipt("delivered", str(date), path, path, 1, size, checksum, fields, identity, landed, 1, None)
+
+
 def build(home, store_count, day_count):
     """Give the name of the last run, its date, and the number of deliveries."""
     stores, pick = [f"ST{number:04}" for number in range(store_count)], random.Random(1)
@@ -43,14 +51,10 @@ def build(home, store_count, day_count):
             deadline, name = feed.calendar.deadline(date), f"{date:%Y%m%d}T060000-{ago:06x}"
             run, came = ledger.run(name, deadline, "watch", "etl", "host"), pick.sample(stores, len(stores))
             ledger.rosters.update(feed.name, date, [(came.pop(),) for _ in range(store_count // 500)], [])
-            for store, moment in zip(came, sorted(deadline + pick.gauss(-7200, 3000) for _ in came), strict=True):
-                path, size = f"date={date}/store_{store}_sales_{date:%Y%m%d}.csv", pick.randrange(10_000, 900_000)
-                checksum, landed = f"blake3:{pick.getrandbits(256):064x}", int((moment - 5) * 1e9)
-                fields, identity = pack_fields({"store": store}), f"{pick.getrandbits(24)}:{size}:{landed}"
-                receipt = Receipt(
-                    "delivered", str(date), path, path, 1, size, checksum, fields, identity, landed, 1, None
-                )
-                ledger.files.mark_removed(ledger.files.record(route, run, moment, [receipt], None), run, moment)
+            landings = zip(came, sorted(deadline + pick.gauss(-7200, 3000) for _ in came), strict=True)
+            for minute, batch in groupby(landings, lambda landing: landing[1] // 60):
+                receipts, moment = [made_up(pick, date, *landing) for landing in batch], 60 * (minute + 1)
+                ledger.files.mark_removed(ledger.files.record(route, run, moment, receipts, None), run, moment)
         return name, date, ledger.files.last_id()
 
 
