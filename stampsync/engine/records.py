@@ -1,5 +1,6 @@
 """The config and the ledger, opened only to be asked."""
 
+import contextlib
 import time
 from collections.abc import Iterable
 from functools import cache
@@ -33,6 +34,8 @@ class Records:
         self.configured = [feed for feed in self.config.feeds if self._is_chosen(feed.name)]
         self.run = cache(self.history.run)
         self._stores = {store.location: store for feed in self.config.feeds for store in feed.targets}
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(self.config.close)
         self.is_in_use = False
         """A store that never answered is still at work on another thread, and closing it would hang."""
         self._check_names([*(feed.name for feed in self.config.feeds), *(r.feed for r in self.all_routes.values())])
@@ -43,9 +46,7 @@ class Records:
     def __exit__(self, *_: object) -> None:
         self.ledger.database.close()
         if not self.is_in_use:
-            self.config.close()
-            for store in self._stores.values():
-                store.close()
+            self._closing.close()
 
     def dates(self, first: str | None, last: str | None) -> Dates | None:
         return Dates.parse(first, last, self.config.calendar.today(self.now))
@@ -57,6 +58,7 @@ class Records:
         """Prefer a configured store, which has the options that reach it."""
         if location not in self._stores:
             self._stores[location] = self.config.registry.store(location, Settings(role="destination"))
+            self._closing.callback(self._stores[location].close)
         return self._stores[location]
 
     def feeds(self) -> list[tuple[Feed, list[int]]]:
@@ -73,9 +75,9 @@ class Records:
         return routes
 
     def _one_off(self, route: PastRoute) -> Feed:
-        feed = load_config(Choice(route.source, route.destination, state=self.config.state), plugins=False).feeds[0]
-        feed.name = route.feed
-        return feed
+        config = load_config(Choice(route.source, route.destination, state=self.config.state), plugins=False)
+        self._closing.callback(config.close)
+        return replace(config.feeds[0], name=route.feed)
 
     def _is_chosen(self, feed: str) -> bool:
         return not self._choice.feeds or feed in self._choice.feeds

@@ -179,8 +179,10 @@ def _shortened(label: str) -> str:
 
 
 def _months(days: Sequence[Day]) -> str:
-    """Name each month above its first column."""
-    return "".join(
-        format(f"{some[0].date:%b %Y}" if len(some) > 2 else f"{some[0].date:%b}", f"{3 * len(some)}")
-        for some in (list(group) for _, group in groupby(days, lambda day: day.date.month))
-    )
+    """Name each month above its first column, as fully as there is room for."""
+    line = ""
+    for _, group in groupby(days, lambda day: day.date.month):
+        some = list(group)
+        form = "%b %Y" if len(some) > 2 else "%b" if len(some) == 2 or some[-1] is days[-1] else " "
+        line += format(some[0].date, form).ljust(3 * len(some))
+    return line
