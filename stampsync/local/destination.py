@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from stampsync.local import syscalls
-from stampsync.local.files import CHUNK, LARGE, ahead, read_chunks
+from stampsync.local.files import CHUNK, ahead, read_chunks
 from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, closing, make_folder, open_root
 from stampsync.local.source import PROBE, LocalClaim
 from stampsync.plugin import Claim, Destination, NameTaken, Payload, StampsyncError, Unreachable, explain
@@ -16,6 +16,7 @@ _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _MANY_FILES = 32
 """Fewer files are flushed one by one, because `syncfs` also waits for other programs' data."""
 _WRITEBACK_STEP = 8 * CHUNK
+_WRITEBACK_LAG = 8 * _WRITEBACK_STEP
 
 Staged = str | LocalClaim
 """A name in the staging folder, or a claimed file that is its own copy."""
@@ -57,14 +58,16 @@ class LocalDestination(Destination):
         self._together = self._filesystem.flushes_whole and not self._few
         self._count = 0
         self._made = {""}
+        self._modes_that_stick: set[int] = set()
+        """Those that the umask leaves alone."""
         self._unflushed_files: list[int] = []
         self._unflushed_folders: set[str] = set()
         self._adoptable: dict[int, int | None] = {}
 
     def stage(self, path: str, payload: Payload) -> Staged:
         self._count += 1
-        name = str(self._count)
-        fd = os.open(name, _CREATE, 0o666 if payload.mode is None else 0o600, dir_fd=self._staging)
+        name = f"{self._count:032}"  # A folder block of short names would hold hundreds, searched one by one.
+        fd = os.open(name, _CREATE, 0o666 if payload.mode is None else payload.mode, dir_fd=self._staging)
         try:
             self._write(fd, payload)
             self._set_attributes(fd, payload)
@@ -140,25 +143,39 @@ class LocalDestination(Destination):
                 os.rmdir(self._staging_path, dir_fd=self._root)
 
     def _write(self, fd: int, payload: Payload) -> None:
-        """On a local filesystem, each chunk is read back at once, while both are in the processor's cache."""
-        offset = started = 0
-        chunks = ahead(payload) if payload.size >= LARGE else iter(payload)
-        with contextlib.closing(chunks):  # type: ignore[type-var]
+        offset = 0
+        if payload.size < CHUNK or not self._filesystem.local:
+            for chunk in payload:
+                offset += self._write_chunk(fd, chunk, offset)
+            return
+        started = 0
+        syscalls.reserve(fd, payload.size)
+        with ahead(payload, payload.size) as chunks:
             for chunk in chunks:
-                written = os.write(fd, chunk)
-                while written < len(chunk):
-                    written += os.write(fd, chunk[written:])
-                if self._filesystem.local and os.pread(fd, written, offset) != chunk:
-                    raise StampsyncError("the copy, read back, differs from the source")
-                offset += written
-                if offset - started >= _WRITEBACK_STEP:
-                    syscalls.start_writeback(fd, started, offset - started)
-                    started = offset
+                offset += self._write_chunk(fd, chunk, offset)
+                while offset - started >= _WRITEBACK_STEP:
+                    syscalls.start_writeback(fd, started, _WRITEBACK_STEP)
+                    if started >= _WRITEBACK_LAG and self._filesystem.flushes_whole:
+                        syscalls.finish_writeback(fd, started - _WRITEBACK_LAG, _WRITEBACK_STEP)
+                    started += _WRITEBACK_STEP
+        syscalls.start_writeback(fd, started, 0)
+
+    def _write_chunk(self, fd: int, chunk: bytes, offset: int) -> int:
+        """On a local filesystem it is read back at once, while both are in the processor's cache."""
+        written = os.write(fd, chunk)
+        while written < len(chunk):
+            written += os.write(fd, chunk[written:])
+        if self._filesystem.local and os.pread(fd, written, offset) != chunk:
+            raise StampsyncError("the copy, read back, differs from the source")
+        return written
 
     def _set_attributes(self, fd: int, payload: Payload) -> None:
         try:
-            if payload.mode is not None:
-                os.fchmod(fd, payload.mode)
+            if payload.mode is not None and payload.mode not in self._modes_that_stick:
+                if stat.S_IMODE(os.fstat(fd).st_mode) == payload.mode:
+                    self._modes_that_stick.add(payload.mode)
+                else:
+                    os.fchmod(fd, payload.mode)
             os.utime(fd, ns=(payload.modified_ns, payload.modified_ns))
         except OSError as error:  # Some shares fix these at mount time.
             if self._filesystem.local or error.errno not in (errno.EPERM, *syscalls.UNSUPPORTED):

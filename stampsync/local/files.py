@@ -1,5 +1,6 @@
 """Reading and describing local files."""
 
+import contextlib
 import os
 import queue
 import stat
@@ -10,8 +11,7 @@ from stampsync.local import syscalls
 from stampsync.plugin import Entry
 
 CHUNK = 1 << 20
-LARGE = 16 * CHUNK
-"""From here on, a second thread pays for itself."""
+_WORTH_A_THREAD = 64 * CHUNK
 
 
 def identity_of(found: os.stat_result, local: bool) -> str:
@@ -40,8 +40,12 @@ def read_chunks(fd: int) -> Iterator[bytes]:
         yield chunk
 
 
-def ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Produce chunks on another thread, a few before they are needed."""
+@contextlib.contextmanager
+def ahead(chunks: Iterable[bytes], size: int) -> Iterator[Iterable[bytes]]:
+    """Produce a long file's chunks on another thread, a few before they are needed."""
+    if size < _WORTH_A_THREAD:
+        yield chunks
+        return
     ready: queue.Queue[bytes | BaseException | None] = queue.Queue(4)
     abandoned = threading.Event()
 
@@ -55,13 +59,16 @@ def ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
         except BaseException as error:
             ready.put(error)
 
-    thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
-    try:
+    def consume() -> Iterator[bytes]:
         while (item := ready.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
             yield item
+
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        yield consume()
     finally:
         abandoned.set()
         while not ready.empty():

@@ -12,8 +12,12 @@ from typing import NamedTuple
 LINUX = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_renameat2 = getattr(_libc, "renameat2", None)
+_PATHS = (sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
+_HARMLESS_SIGNAL = int(signal.SIGURG)
 _RENAME_NOREPLACE = 1
-_SYNC_FILE_RANGE_WRITE = 2
+_SYNC_FILE_RANGE_WAIT, _SYNC_FILE_RANGE_WRITE = 1, 2
+_FALLOC_FL_KEEP_SIZE = 1
 _CAP_LEASE = 28
 _EXT4, _XFS, _BTRFS, _F2FS, _TMPFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994
 _ZFS, _OVERLAY, _BCACHEFS = 0x2FC12FC1, 0x794C7630, 0xCA451A4E
@@ -69,6 +73,19 @@ def start_writeback(fd: int, offset: int, length: int) -> None:
         _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _SYNC_FILE_RANGE_WRITE)
 
 
+def finish_writeback(fd: int, offset: int, length: int) -> None:
+    """Wait for a range and free its pages, so that a long copy reuses memory. Like a flush, it uses up an error."""
+    if LINUX:
+        _check(_libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _SYNC_FILE_RANGE_WAIT))
+        os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
+
+
+def reserve(fd: int, size: int) -> None:
+    """Ask for a file's space in one piece. Any lack of it shows again in the writes."""
+    if LINUX:
+        _libc.fallocate(fd, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
 def drop_cache(fd: int) -> None:
     """Make the next read come from the storage. Pages that are not flushed yet stay."""
     if sys.platform == "darwin":
@@ -79,8 +96,8 @@ def drop_cache(fd: int) -> None:
 
 def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
     """Rename, or raise FileExistsError. Where it takes two calls, a crash can leave both names."""
-    if LINUX and (renameat2 := getattr(_libc, "renameat2", None)):
-        if not renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), _RENAME_NOREPLACE):
+    if LINUX and _renameat2:
+        if not _renameat2(old_folder, old.encode(*_PATHS), new_folder, new.encode(*_PATHS), _RENAME_NOREPLACE):
             return
         if ctypes.get_errno() not in UNSUPPORTED:
             _check(-1)
@@ -89,7 +106,7 @@ def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
 
 
 def may_lease(owner: int) -> bool:
-    return LINUX and (owner == os.geteuid() or _has_cap_lease(os.geteuid()))
+    return LINUX and (owner == (user := os.geteuid()) or _has_cap_lease(user))
 
 
 def take_lease(fd: int) -> bool:
@@ -133,9 +150,6 @@ def created_ns(path: str) -> int | None:
         return None
     words = (ctypes.c_uint32 * 64).from_buffer(statx)
     return int(statx[10] * 10**9 + words[22]) if words[0] & birth_time else None
-
-
-_HARMLESS_SIGNAL = int(signal.SIGURG)
 
 
 def _check(result: int) -> None:

@@ -35,16 +35,16 @@ TOOLS = {
 
 def measure(shape, tools, rounds, source_parent, disk):
     seconds = defaultdict(list)
-    for _ in range(rounds):
-        for tool in tools:
-            with tempfile.TemporaryDirectory(dir=disk) as home, tempfile.TemporaryDirectory(dir=source_parent) as far:
-                src, dst = Path(far, "landing"), Path(home, "raw")
-                land(src, SHAPES[shape]())
-                dst.mkdir()
-                landed = count_files(src)
-                seconds[tool].append(timed([word.format(src=src, dst=dst) for word in TOOLS[tool]], home))
-                if tool != "hash-only" and (count_files(src), count_files(dst)) != (0, landed):
-                    raise SystemExit(f"{tool} did not move every file")
+    with tempfile.TemporaryDirectory(dir=disk) as near, tempfile.TemporaryDirectory(dir=source_parent) as far:
+        for number, tool in enumerate(tools * rounds):
+            src, dst = Path(far, f"landing{number}"), Path(near, str(number), "raw")
+            land(src, SHAPES[shape]())
+            dst.mkdir(parents=True)
+            landed = count_files(src)
+            seconds[tool].append(timed([word.format(src=src, dst=dst) for word in TOOLS[tool]], dst.parent))
+            if tool != "hash-only" and (count_files(src), count_files(dst)) != (0, landed):
+                raise SystemExit(f"{tool} did not move every file")
+            if landed < 1000:  # Just after many files are deleted, ext4 with no journal is slow to make new ones.
                 clear(src, dst)
     return {tool: statistics.median(times) for tool, times in seconds.items()}
 
