@@ -142,7 +142,7 @@ class FeedLoop(Loop):
             self._memory.settling.being_written = self._changes.writers
         except (FileNotFoundError, NotADirectoryError):
             pass  # The pass reports it.
-        except OSError as error:
+        except Exception as error:  # Files can be moved without events.
             if not self._said_polling:
                 self._run.observer.note(f"{self._feed.name}: polling {source.location}: {explain(error)}")
             self._said_polling = True

@@ -117,8 +117,8 @@ def serve(site, monkeypatch):
 @pytest.fixture
 def no_leases(monkeypatch):
     """For `serve`: every file is as another user's is to a watcher without CAP_LEASE."""
-    monkeypatch.setattr("stampsync.local.syscalls.may_lease", lambda owner: False)
-    monkeypatch.setattr("stampsync.watch.changes.may_lease", lambda owner: False)
+    monkeypatch.setattr("stampsync.local.syscalls.may_lease", lambda *_: False)
+    monkeypatch.setattr("stampsync.watch.changes.may_lease", lambda *_: False)
 
 
 @pytest.fixture
