@@ -5,16 +5,13 @@ import datetime as dt
 from collections.abc import Collection, Iterator, Mapping
 
 from stampsync.config import Feed
+from stampsync.engine.archive_search import ArchiveSearch
 from stampsync.engine.context import Run
-from stampsync.engine.scan import Scan
 from stampsync.ledger import Ledger
 from stampsync.ledger.receipts import unpack_fields
-from stampsync.plugin import Event, Unreachable
-from stampsync.rules.dates import days, folder_date, path_date
-from stampsync.rules.patterns import Pattern
-from stampsync.rules.roster import Key, Roster, archive_regex
-
-_ANY_FILE = (Pattern("*"),)
+from stampsync.plugin import Event, EventName
+from stampsync.rules.dates import days
+from stampsync.rules.roster import Key, Roster
 
 
 def absent_from_ledger(ledger: Ledger, feed: Feed, date: dt.date) -> list[Key]:
@@ -23,33 +20,13 @@ def absent_from_ledger(ledger: Ledger, feed: Feed, date: dt.date) -> list[Key]:
     return [key for key in feed.roster if key not in came]
 
 
-def found_in_archive(feed: Feed, dates: Collection[dt.date]) -> dict[dt.date, set[Key]]:
-    """Read expected files off the archive's names, for deliveries that the ledger does not know."""
-    assert feed.roster is not None
-    found: dict[dt.date, set[Key]] = {date: set() for date in dates}
-    if not dates or feed.destination.stat("") is None:
-        return found
-    patterns = feed.selection.include or _ANY_FILE
-    regexes = {date: [regex for one in patterns if (regex := archive_regex(one, feed.layout, date))] for date in dates}
-    names_tell_date = feed.layout.is_default or bool(feed.layout.template.fields & {"date", "stamped"})
-    last_year = max(dates).year + 1
-    scan = Scan(feed.destination, enter=lambda folder: folder_date(folder) in found or not folder_date(folder))
-    for entry in scan.all():
-        told = path_date(entry.path, last_year) if not names_tell_date or "=" in entry.path else None
-        for date in [told] if told else dates if names_tell_date else ():
-            for regex in regexes.get(date, ()):
-                if entry.size >= feed.min_size and (match := regex.fullmatch(entry.path)):
-                    found[date].add(feed.roster.key(match.groupdict()))
-    for folder, reason in scan.unreadable.items():
-        raise Unreachable(f"the roster cannot be checked, because {folder} cannot be read: {reason}")
-    return found
-
-
 def is_complete(run: Run, feed: Feed, date: dt.date) -> bool:
     absent = absent_from_ledger(run.ledger, feed, date)
     if absent and run.ledger.rosters.missing(feed.name, date).intersection(absent):
         return False
-    return not absent or found_in_archive(feed, [date])[date].issuperset(absent)
+    search = ArchiveSearch(run.ledger, feed)
+    search.want(date, absent)
+    return search.find().get(date, set()).issuperset(absent)
 
 
 class RosterCheck:
@@ -80,9 +57,11 @@ class RosterCheck:
         passed = feed.calendar.due_between(last_check or now, now) if not run.dates else []
         dates = self._dates({*touched, *passed, *self._pretended}, now)
         # Only one date's absentees are held at a time; a year of a large roster would not fit.
-        with_gaps = [date for date in dates if self._needs_archive(date, now)]
-        archived = found_in_archive(feed, with_gaps)
-        if with_gaps and run.watching:
+        search = ArchiveSearch(ledger, feed)
+        for date in dates:
+            search.want(date, self._unconfirmed(date, now))
+        archived = search.find()
+        if archived and run.watching:
             for problem in ledger.problems.of(feed.name, "file"):
                 if problem.date:
                     self._excuse(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
@@ -114,29 +93,25 @@ class RosterCheck:
             return now >= calendar.deadline(date)
         return date <= calendar.today(now)
 
-    def _needs_archive(self, date: dt.date, now: float) -> bool:
+    def _unconfirmed(self, date: dt.date, now: float) -> Collection[Key]:
+        """List what to look for in the archive. A watcher looks only once for each, when it falls due."""
         ledger, feed = self._run.ledger, self._feed
-        if not self._run.watching:
-            return bool(absent_from_ledger(ledger, feed, date))
-        if not self._is_overdue(date, now):
-            return False
-        return not ledger.rosters.missing(feed.name, date).issuperset(absent_from_ledger(ledger, feed, date))
+        if self._run.watching and not self._is_overdue(date, now):
+            return ()
+        absent = absent_from_ledger(ledger, feed, date)
+        return () if self._run.watching and ledger.rosters.missing(feed.name, date).issuperset(absent) else absent
 
     def _check(self, date: dt.date, now: float, archived: set[Key], *, only_late: bool = False) -> list[Event]:
         run, feed, roster = self._run, self._feed, self._roster
         overdue, elsewhere = self._is_overdue(date, now), archived | self._pretended.get(date, set())
         deadline = f"{feed.calendar.local(feed.calendar.deadline(date)):%Y-%m-%d %H:%M}"
-        plain_reason = (
-            f"due by {deadline}"
-            if not overdue
-            else f"nothing came by {deadline}"
-            if feed.calendar.has_deadline
-            else "nothing came"
-        )
+        plain_reason = f"due by {deadline}"
+        if overdue:
+            plain_reason = f"nothing came by {deadline}" if feed.calendar.has_deadline else "nothing came"
 
-        def event(name: str, key: Key) -> Event:
+        def event(name: EventName, key: Key) -> Event:
             reason = None if name == "late" else self._excuses.get((date, key), plain_reason)
-            return Event(name, run.name, feed.name, date, fields=roster.named(key), reason=reason, dry_run=run.dry_run)  # type: ignore[arg-type]
+            return Event(name, run.name, feed.name, date, fields=roster.named(key), reason=reason, dry_run=run.dry_run)
 
         # One transaction, so that two runs cannot both announce the same change.
         with run.ledger.transaction() if not run.dry_run else contextlib.nullcontext():

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from stampsync.config import Feed
+from stampsync.engine.archive_search import ArchiveSearch
 from stampsync.engine.attendance import STATES, Attendance, Day, State
 from stampsync.engine.context import Dates, located
 from stampsync.engine.records import Records
-from stampsync.engine.roster import found_in_archive
 from stampsync.engine.survey import KINDS, Listing, Stuck, Survey
 from stampsync.plugin import ConfigError
 from stampsync.rules.calendars import DAY
@@ -95,7 +95,10 @@ class FeedStatus:
 
     def _search_archive(self) -> None:
         if self.attendance.unconfirmed:
-            self._archived = found_in_archive(self.feed, self.attendance.unconfirmed)
+            search = ArchiveSearch(self._records.ledger, self.feed)
+            for date, places in self.attendance.unconfirmed.items():
+                search.want(date, (self.attendance.keys[place] for place in places))
+            self._archived = search.find()
 
     def _unreachable(self, location: str, error: Exception | None, otherwise: str) -> None:
         reason = self._records.explain(error) if error else otherwise

@@ -95,11 +95,12 @@ def fill_ledger(site, rows, per_day):
     with contextlib.closing(sqlite3.connect(site.home / ".stampsync/ledger.sqlite")) as ledger, ledger:
         ledger.execute(
             f"""WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {rows}),
-                d AS (SELECT date('2023-01-01', (i / {per_day}) || ' days') AS day, 'S' || (i % {per_day}) AS store FROM n)
+                d AS (SELECT date('2023-01-01', (i / {per_day}) || ' days') AS day, 'S' || (i % {per_day}) AS store
+                      FROM n)
                 INSERT INTO files (route, run, time, outcome, date, source, name, version, size, checksum, fields,
                                    identity, hidden, removed_time)
-                SELECT route, run, time, outcome, day, store || '.csv', 'date=' || day || '/' || store || '.csv', 1, size,
-                       checksum, json_object('store', store), identity, 1, time
+                SELECT route, run, time, outcome, day, store || '.csv', 'date=' || day || '/' || store || '.csv', 1,
+                       size, checksum, json_object('store', store), identity, 1, time
                 FROM d, (SELECT * FROM files LIMIT 1)"""
         )
 

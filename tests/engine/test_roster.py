@@ -75,3 +75,18 @@ def test_nothing_is_missing_from_a_feed_that_cannot_be_reached(site, settings):
     assert (result.code, result.counts) == (1, {"failed": 1})
     assert "unreachable" in result.events("failed")[0]["reason"]
     assert not site.raw.exists()
+
+
+def test_one_feeds_file_does_not_answer_for_another_in_a_shared_archive(site):
+    site.feed('expect = true\n[[feed]]\nname = "stock"\nsource = "other"\ndestination = "raw"\nexpect = true')
+    (site.home / "other").mkdir()
+    site.land("a.csv")
+    assert [event["feed"] for event in site.once().events("missing")] == ["stock"]
+
+
+def test_the_archive_answers_with_a_folder_for_each_store(site):
+    site.feed('match = "{store}/*.csv"\nexpect = { store = ["A", "B", "C"] }')
+    site.land("A/sales.csv")
+    site.once("--state", "elsewhere")
+    site.land("B/sales.csv")
+    assert missing(site.once()) == ["C"]
