@@ -28,7 +28,7 @@ class Changes:
         self._root_was_deleted = False
         self._hideouts: set[str] = set()
         self.writers = Writers()
-        writes = 0 if may_lease(_ANOTHER_USER, os.geteuid()) else IN.IN_OPEN | IN.IN_MODIFY | IN.IN_DELETE
+        writes = 0 if may_lease(_ANOTHER_USER) else IN.IN_OPEN | IN.IN_MODIFY | IN.IN_DELETE
         self._tree = WatchedTree(root, IN.IN_CLOSE_WRITE | writes, self._is_wanted_folder)
         self._reader = threading.Thread(target=self._read, name="stampsync-changes", daemon=True)
         try:
