@@ -11,23 +11,7 @@ import pytest
 
 PROJECT = Path(__file__).parents[2]
 EXAMPLE = PROJECT / "docs/examples/stampsync-sqlite"
-CONFIG = """
-[[feed]]
-name = "in"
-source = "landing"
-destination = "sqlite://files.db"
-match = "{store}.csv"
-expect = { store = ["ST001", "ST002"] }
-
-[[feed]]
-name = "out"
-source = "sqlite://files.db"
-destination = "raw"
-
-[[notify]]
-type = "journal"
-file = "journal.txt"
-"""
+WAY_OUT = '[[feed]]\nname = "out"\nsource = "sqlite://files.db"\ndestination = "raw"\n'
 
 
 def run(*command, **options):
@@ -54,10 +38,10 @@ def test_files_move_through_it_beside_the_built_wheel(site, tmp_path_factory):
     run(pip, "wheel", "--no-deps", "--wheel-dir", work, checkout, env=env)
     run(pip, "install", *work.glob("stampsync-*.whl"), checkout / EXAMPLE.relative_to(PROJECT), env=env)
 
-    site.config(CONFIG)
+    site.config((EXAMPLE / "stampsync.toml").read_text() + WAY_OUT)
     site.land("ST001.csv", b"1,one\n")
     (site.home / "files.db").touch()
-    for feed in ("in", "out"):
+    for feed in ("sales", "out"):
         arguments = ("once", "--json", "--settle", "0", "--date", "2024-01-15", "--feed", feed)
         assert json.loads(run(stampsync, *arguments, cwd=site.home, env=env).splitlines()[-1])["delivered"] == 1
     assert os.listdir(site.landing) == []
