@@ -26,7 +26,7 @@ class Earlier(Struct, frozen=True):
     receipt: Receipt
 
 
-class Move(Struct, gc=False):
+class Move(Struct, array_like=True, gc=False):
     entry: Entry
     path: str
     """Where the sender left it; `entry.path` differs for a file that an earlier run claimed."""
@@ -48,7 +48,7 @@ class Move(Struct, gc=False):
             raise StampsyncError(f"{self.name} belongs to {self.held_by}; use a layout that tells them apart")
 
 
-class Result(Struct, gc=False):
+class Result(Struct, array_like=True, gc=False):
     outcome: Outcome | Literal["unchanged", "finished", "gone", "waiting", "rejected", "failed", ""] = ""
     """`finished`: only the removal was left to do."""
     reason: str | None = None

@@ -59,8 +59,7 @@ class Outcomes:
                 yield from self._problem(result.outcome, move, result.reason)
                 return
             case "unchanged":
-                source = self._source_prefix + move.path
-                yield Event("unchanged", self._run.name, self._feed.name, None, source, dry_run=self._run.dry_run)
+                yield from self.unchanged([move.path])
             case "delivered" | "duplicate":
                 yield self._archived(result.outcome, move, result)
             case "quarantined" | "deleted":
@@ -75,6 +74,10 @@ class Outcomes:
             yield from self._problem(result.stays, move, result.reason)
         elif self.sidecars:
             self.sidecars.need(move.path, -1)
+
+    def unchanged(self, paths: Sequence[str]) -> list[Event]:
+        run, feed, prefix = self._run, self._feed.name, self._source_prefix
+        return [Event("unchanged", run.name, feed, None, prefix + path, dry_run=run.dry_run) for path in paths]
 
     def unsettled(self, move: Move, wait: Unsettled) -> Iterator[Event]:
         """To a watcher every file is fresh at first, which is no news."""

@@ -106,6 +106,8 @@ class Pass:
                     self._deferred.append((move.entry, verdict.seconds))
                 else:
                     yield from self._outcomes.unsettled(move, verdict)
+            yield from self._outcomes.unchanged(self._planner.unchanged)
+            self._planner.unchanged.clear()
             self._check_going()
             if len(self._deferred) >= _MOST_DEFERRED:
                 yield from self._wait_for_deferred(whole_period=True)

@@ -26,8 +26,6 @@ from stampsync.rules.dates import path_date
 from stampsync.rules.names import check_length, join
 from stampsync.rules.patterns import Match
 
-_UNCHANGED = Result("unchanged")
-
 
 class Unsettled(NotReady):
     def __init__(self, seconds: float) -> None:
@@ -54,6 +52,8 @@ class Planner:
         self.sidecars = Sidecars(books, verdicts) if self._feed.sidecars else None
         self.rows_seen: set[int] = set()
         """The ledger's unremoved arrivals whose sources are still there."""
+        self.unchanged: list[str] = []
+        """For the caller to take: kept sources that are as they were. Usually nearly all are, so they get no `Move`."""
         self.undated = self.other_dates = 0
 
     def plan(
@@ -61,29 +61,27 @@ class Planner:
     ) -> Iterator[tuple[Move, Result | Unsettled | None]]:
         """Yield each of the feed's files with its outcome, or with None if it is to be transferred."""
         paths = [landed_path(entry.path) for entry in entries]
-        kept: dict[str, list[Kept]] = {}
-        for route in self._routes_with_kept:
-            kept |= self._run.ledger.files.kept(route, paths)
+        rows = [row for route in self._routes_with_kept for row in self._run.ledger.files.kept(route, paths)]
+        keeps = self._feed.keep_source
+        kept = {row.source if keeps else (row.source, row.identity): row for row in rows}
         for entry, path in zip(entries, paths, strict=True):
-            row = self._earlier_row(entry, path, kept[path]) if path in kept else None
+            row = kept.get(path if keeps else (path, entry.identity))
+            if row and not keeps:
+                if row.hidden and path == entry.path:  # Inode numbers are used again; this is another file.
+                    row = None
+                else:
+                    self.rows_seen.add(row.id)
             match = self._select(entry, path)
             if match is None:
+                continue
+            if row and keeps and row.changed_ns == entry.changed_ns and row.identity == entry.identity:
+                self.unchanged.append(path)
                 continue
             if self.sidecars and not again:
                 self.sidecars.need(path)
             move = self._date(entry, path, match, row, count=not again)
             if move is not None:
                 yield move, self._judge(move, match, row)
-
-    def _earlier_row(self, entry: Entry, path: str, rows: list[Kept]) -> Kept | None:
-        if self._feed.keep_source:
-            return rows[-1]
-        for row in reversed(rows):
-            # An inode's number is soon used again, so a hidden source is never taken for one in the open.
-            if row.identity == entry.identity and (path != entry.path or not row.hidden):
-                self.rows_seen.add(row.id)
-                return row
-        return None
 
     def _select(self, entry: Entry, path: str) -> Match | None:
         if self.sidecars and self.sidecars.is_sidecar(path):
@@ -128,8 +126,6 @@ class Planner:
         if entry.kind != "file":
             return Result("rejected", "it is a symbolic link" if entry.kind == "link" else "it is not a regular file")
         if row:
-            if feed.keep_source and row.identity == entry.identity and row.changed_ns == entry.changed_ns:
-                return _UNCHANGED
             move.earlier = Earlier(row.id, self._run.ledger.files.get(row.id).receipt)
         # A claimed file, or one that only awaits removal, has been through the waiting before.
         vetted = move.path != entry.path or (row is not None and not feed.keep_source)

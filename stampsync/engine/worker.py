@@ -12,13 +12,16 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+import msgspec
 
 from stampsync.engine.moves import Move, Result, Route
 from stampsync.engine.transfer import Journal, transfer
 from stampsync.plugin import StampsyncError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from stampsync.engine.worker import serve; serve(int(sys.argv[1]))"
+Item = TypeVar("Item", Move, Result)
 
 
 class Worker:
@@ -45,11 +48,11 @@ class Worker:
         assert requests is not None
         assert replies is not None
         try:
-            _send(replies, (route, moves))
+            _send(replies, (route, _pack(moves)))
             while True:
                 method, arguments = pickle.load(requests)
                 if method == "done":
-                    return arguments  # type: ignore[no-any-return]
+                    return _unpack(arguments[0], Result), arguments[1]
                 try:
                     reply = getattr(journal, method)(*arguments)
                 except StampsyncError as error:
@@ -66,8 +69,11 @@ class Worker:
 
 
 class _ParentJournal:
+    def __init__(self, requests: IO[bytes]) -> None:
+        self._requests = requests
+
     def _ask(self, method: str, *arguments: object) -> Any:
-        _send(sys.stdout.buffer, (method, arguments))
+        _send(self._requests, (method, arguments))
         if isinstance(reply := pickle.load(sys.stdin.buffer), Exception):
             raise reply
         return reply
@@ -91,16 +97,30 @@ def serve(lifeline: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     gc.freeze()
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    gc.set_threshold(20_000)
+    with contextlib.suppress(EOFError, BrokenPipeError), open(1, "wb") as requests:
         while True:
             route, moves = pickle.load(sys.stdin.buffer)
-            _send(sys.stdout.buffer, ("done", transfer(route, moves, _ParentJournal())))
+            results, error = transfer(route, _unpack(moves, Move), _ParentJournal(requests))
+            _send(requests, ("done", (_pack(results), error)))
     os._exit(1)
 
 
 def _die_with_parent(lifeline: int) -> None:
     os.read(lifeline, 1)
     os._exit(1)
+
+
+def _pack(items: Sequence[Item]) -> bytes | Sequence[Item]:
+    """MessagePack is five times quicker than pickle, which is left with the names that are not UTF-8."""
+    try:
+        return msgspec.msgpack.encode(items)
+    except UnicodeEncodeError:
+        return items
+
+
+def _unpack(packed: bytes | Sequence[Item], kind: type[Item]) -> list[Item]:
+    return msgspec.msgpack.decode(packed, type=list[kind]) if isinstance(packed, bytes) else list(packed)  # type: ignore[valid-type]
 
 
 def _send(pipe: IO[bytes], message: object) -> None:

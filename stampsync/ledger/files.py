@@ -2,7 +2,8 @@
 
 import datetime as dt
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 import msgspec
 
@@ -24,6 +25,7 @@ class Kept(msgspec.Struct, gc=False):
     """An arrival whose source was still there when it was last heard of."""
 
     id: int
+    source: str
     identity: str
     changed_ns: int | None
     hidden: int
@@ -78,13 +80,13 @@ class Files:
     def kept_ids(self, route: int) -> set[int]:
         return {row for (row,) in self._db.rows(f"SELECT id {_UNREMOVED}", route)}
 
-    def kept(self, route: int, sources: Sequence[str]) -> dict[str, list[Kept]]:
-        """List each source's unremoved arrivals, oldest first."""
-        sql = f"SELECT source, id, identity, changed_ns, hidden {_UNREMOVED} AND source IN (...)"
-        found: dict[str, list[Kept]] = {}
-        for source, row, identity, changed_ns, hidden in self._db.rows_among(sql, route, among=sources):
-            found.setdefault(os.fsdecode(source), []).append(Kept(row, identity, changed_ns, hidden))
-        return found
+    def kept(self, route: int, sources: Sequence[str]) -> Iterator[Kept]:
+        """Yield these sources' unremoved arrivals, each one's oldest first."""
+        sql = f"SELECT {', '.join(Kept.__struct_fields__)} {_UNREMOVED} AND source IN (...) ORDER BY source, id"
+        for kept in starmap(Kept, self._db.rows_among(sql, route, among=sources)):
+            if type(kept.source) is not str:
+                kept.source = os.fsdecode(kept.source)
+            yield kept
 
     def get(self, row: int) -> Recorded:
         time, *values = self._db.rows(f"SELECT time, {RECEIPT_COLUMNS} FROM files WHERE id = ?", row)[0]

@@ -19,7 +19,7 @@ _CANNOT_HIDE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQU
 _MANY_FOLDERS = 32
 
 
-class LocalClaim(Claim, kw_only=True):
+class LocalClaim(Claim, kw_only=True, gc=False):
     source: "LocalSource"
     folder: str
     name: str
@@ -186,5 +186,5 @@ class LocalSource(Source):
 
 
 def _is_listed_version(found: os.stat_result, entry: Entry) -> bool:
-    same = entry.identity in (identity_of(found, local=True), identity_of(found, local=False))
+    same = entry.identity == identity_of(found, True) or entry.identity == identity_of(found, False)
     return same and (found.st_ctime_ns == entry.changed_ns or found.st_nlink > 1)

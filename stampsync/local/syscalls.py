@@ -106,7 +106,7 @@ def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
 
 
 def may_lease(owner: int) -> bool:
-    return LINUX and (owner == (user := os.geteuid()) or _has_cap_lease(user))
+    return LINUX and _leases_are_on() and (owner == (user := os.geteuid()) or _has_cap_lease(user))
 
 
 def take_lease(fd: int) -> bool:
@@ -167,4 +167,19 @@ def _kernel() -> tuple[int, int]:
 def _has_cap_lease(user: int) -> bool:
     version_3 = 0x20080522
     header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
-    return not _libc.capget(header, sets) and bool(sets[0] >> _CAP_LEASE & 1)
+    # In a rootless container the capability is listed, and the kernel does not honour it.
+    in_first_namespace = _kernel_says("/proc/self/uid_map") == ["0", "0", "4294967295"]
+    return in_first_namespace and not _libc.capget(header, sets) and bool(sets[0] >> _CAP_LEASE & 1)
+
+
+@cache
+def _leases_are_on() -> bool:
+    return _kernel_says("/proc/sys/fs/leases-enable") != ["0"]
+
+
+def _kernel_says(path: str) -> list[str]:
+    try:
+        with open(path, encoding="ascii") as file:
+            return file.read().split()
+    except OSError:
+        return []

@@ -56,6 +56,8 @@ def dates_in(text: str) -> set[dt.date]:
 
 def path_date(path: str, last_year: int) -> dt.date | None:
     """Give the date that a path tells by itself: its `date=` folder, or else its one year-first date."""
+    if "20" not in path and "=" not in path:
+        return None
     if "=" in path and (date := folder_date(path.rpartition("/")[0])):
         return date
     dates = [date for date in dates_in(path) if date.year <= last_year]

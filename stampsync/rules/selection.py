@@ -10,8 +10,8 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 _NO_FIELDS = Match({})
 
 
-def is_unfinished(name: str) -> bool:
-    return name.lower().endswith(_UNFINISHED) or name.startswith("~$")
+def is_unfinished(path: str) -> bool:
+    return path.lower().endswith(_UNFINISHED) or ("~$" in path and path.startswith("~$", path.rfind("/") + 1))
 
 
 class Selection(Struct, frozen=True):
@@ -21,7 +21,7 @@ class Selection(Struct, frozen=True):
     """The config and the state, where they lie in the source."""
 
     def match(self, path: str) -> Match | None:
-        if is_unfinished(path[path.rfind("/") + 1 :]) or path in self.own_paths:
+        if is_unfinished(path) or path in self.own_paths:
             return None
         for pattern in self.exclude:
             if pattern.match(path):
