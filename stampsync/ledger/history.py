@@ -17,6 +17,8 @@ from stampsync.rules.names import versioned
 
 _PAGE = 2000
 _ROWS_PER_THREAD = 50_000
+_OF_RUN = """SELECT id FROM files WHERE run = ?
+             UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
 _SAME_DESTINATION = """SELECT other.id FROM routes AS other JOIN routes AS own USING (destination)
                        WHERE own.id = files.route"""
 # Of one name's arrivals, the last says what is current; a duplicate only repeats the one before it.
@@ -153,7 +155,7 @@ class History:
 
     def _in_pages(self, search: Search, order: str) -> Iterator[Arrival]:
         where, values = _where(search)
-        if not search.dates and (search.pieces or search.run):
+        if search.pieces and not (search.dates or search.run):
             where, values = "WHERE id IN (SELECT value FROM json_each(?))", [f"[{self._sift(where, values)}]"]
         ids = self._db.rows(f"SELECT id FROM files {where} ORDER BY {order}", *values)
         sql = f"SELECT {_COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
@@ -188,7 +190,7 @@ def _where(search: Search) -> tuple[str, list[object]]:
         terms.append("date BETWEEN ? AND ?")
         values += map(str, search.dates)
     if search.run is not None:
-        terms.append("(run = ? OR removed_run = ?)")
+        terms.append(f"id IN ({_OF_RUN})")
         values += [search.run] * 2
     if search.pieces:
         # A later version's path is not stored, and LIKE may pass over a BLOB, which sorts after all text.

@@ -49,6 +49,8 @@ CREATE TABLE files (
 CREATE INDEX files_by_date ON files (route, date);
 CREATE INDEX files_by_name ON files (name);
 CREATE INDEX files_by_run ON files (run);
+-- All but empty, so deliveries do not pay for it: nearly every source is removed by the run that delivered it.
+CREATE INDEX files_removed_later ON files (removed_run) WHERE removed_run != run;
 CREATE INDEX files_unremoved ON files (route, source) WHERE removed_time IS NULL;
 
 -- Which version of a marker or checksum file let which file go.

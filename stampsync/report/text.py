@@ -28,11 +28,12 @@ def nearby(location: str) -> str:
 
 def write(pieces: Iterable[str | bytes], end: bytes = b"\n") -> int:
     """Print to stdout, and say how many pieces there were."""
-    count, out = 0, sys.stdout.buffer
-    for piece in pieces:
-        out.write((piece if isinstance(piece, bytes) else piece.encode(sys.stdout.encoding, "backslashreplace")) + end)
-        count += 1
-    out.flush()  # Here a closed pipe is noticed and ends the command quietly; at exit it would not be.
+    count, encoding = 0, sys.stdout.encoding
+    # A buffer of our own, since PYTHONUNBUFFERED would cost a system call for each line.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        for piece in pieces:
+            out.write((piece if isinstance(piece, bytes) else piece.encode(encoding, "backslashreplace")) + end)
+            count += 1
     return count
 
 

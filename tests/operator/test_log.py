@@ -28,11 +28,15 @@ def test_it_tells_what_came_and_who_removed_it(site):
     assert f"@{os.uname().nodename}" in removal
 
 
-def test_a_kept_source_has_no_removal(site):
+def test_a_kept_source_has_no_removal_until_a_later_run_makes_it(site):
     site.feed("keep_source = true")
     site.land("a.csv")
     site.once()
     assert [event["removed"] for event in site.run("log", "--json").events()] == [None]
+    site.feed()
+    run = site.once().events("summary")[0]["run"]
+    [arrival] = site.run("log", "--json", "--run", run).events()
+    assert arrival["run"] != arrival["removed"]["run"] == run
 
 
 def test_patterns_match_the_name_as_sent_and_as_archived(site, monkeypatch):
