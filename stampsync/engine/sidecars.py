@@ -1,5 +1,6 @@
 """Markers and checksum files: waiting for them, believing them once, and removing them after their files."""
 
+import math
 from collections.abc import Iterator
 
 from stampsync.engine.journal import Books
@@ -19,6 +20,10 @@ def version_of(entry: Entry) -> str:
     return f"{entry.identity}@{entry.changed_ns}"
 
 
+def _changed(entry: Entry) -> int:
+    return entry.changed_ns or entry.modified_ns
+
+
 class Sidecars:
     def __init__(self, books: Books, verdicts: Verdicts) -> None:
         self._feed, self._route, self._releases = books.feed, books.id, books.run.ledger.releases
@@ -27,9 +32,11 @@ class Sidecars:
         self._kinds = books.feed.sidecars
         self._needed: dict[str, int] = {}
         self._unsaved: list[tuple[str, str, str, str]] = []
-        self._uses: dict[tuple[str, str], tuple[set[tuple[str, str]], int | None]] = {}
+        self._uses: dict[tuple[str, str], tuple[dict[str, str], int | None]] = {}
         self._sums: tuple[tuple[str, str], Sums] | None = None
         self._listed: tuple[str, dict[str, str]] | None = None
+        self._listed_again: set[str] = set()
+        self._oldest_left: dict[str, float] = {}
 
     def is_sidecar(self, path: str) -> bool:
         return any(kind.matches(path) for kind in self._kinds)
@@ -85,7 +92,7 @@ class Sidecars:
                     continue
                 try:
                     if (sidecar := self._feed.source.stat(path)) and version_of(sidecar) in used_versions:
-                        if self._feed.keep_source:
+                        if self._feed.keep_source or self._has_unseen_file(sidecar):
                             continue
                         source.remove(source.claim(sidecar, None))
                     forgotten.append(path)
@@ -95,6 +102,23 @@ class Sidecars:
                     yield path, error
             source.flush()  # One that came back after it was forgotten would be believed again.
         self._releases.forget(self._route, forgotten)
+
+    def _has_unseen_file(self, sidecar: Entry) -> bool:
+        """A file can land after its folder was listed, and still before the marker that it shares with others."""
+        shared = [kind for kind in self._kinds if "name" not in kind.template.fields and kind.matches(sidecar.path)]
+        folder = sidecar.path.rpartition("/")[0]
+        if shared and folder not in self._listed_again:
+            self._listed_again.add(folder)
+            for file in self._feed.source.list(folder):
+                if self._is_data(file):
+                    for path in (kind.path_for(file.path).casefold() for kind in self._kinds):
+                        self._oldest_left[path] = min(_changed(file), self._oldest_left.get(path, math.inf))
+        return self._oldest_left.get(sidecar.path.casefold(), math.inf) <= _changed(sidecar)
+
+    def _is_data(self, entry: Entry) -> bool:
+        if entry.kind != "file" or entry.path.rpartition("/")[2].startswith(".") or self.is_sidecar(entry.path):
+            return False
+        return self._feed.selection.match(entry.path) is not None
 
     def _stat(self, path: str) -> Entry | None:
         """Find a sidecar in any letter case."""
@@ -113,13 +137,13 @@ class Sidecars:
         if kind.per_folder:
             self._uses[key] = (released, first_use)
         file = move.entry
-        if (move.path, file.identity) in released:  # Our own claim and release may have moved its ctime since.
+        if released.get(move.path) == file.identity:  # Our own claim and release may have moved its ctime since.
             return None
-        changed = file.changed_ns or file.modified_ns
-        if first_use is not None and (changed > first_use or not kind.per_folder):
+        changed = _changed(file)
+        if first_use is not None and (changed > first_use or move.path in released):
             return "it was already used"
         ages = (
-            changed - (sidecar.changed_ns or sidecar.modified_ns),
+            changed - _changed(sidecar),
             min(changed, file.modified_ns) - sidecar.modified_ns,
         )
         return "it is over an hour older than the file" if max(ages) > STALE_AFTER_NS else None

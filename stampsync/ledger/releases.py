@@ -22,12 +22,12 @@ class Releases:
                  WHERE route = ? AND used_ns IS NULL AND source IN (...)"""
         self._db.rows_among(sql, time_ns, route, among=sources)
 
-    def of(self, route: int, sidecar: str, version: str) -> tuple[set[tuple[str, str]], int | None]:
-        """Give the files that this version has let go, and when the first of them was delivered."""
+    def of(self, route: int, sidecar: str, version: str) -> tuple[dict[str, str], int | None]:
+        """Give the identity of each file that this version has let go, and when the first of them was delivered."""
         sql = "SELECT source, identity, used_ns FROM releases WHERE route = ? AND sidecar = ? AND sidecar_version = ?"
         rows = self._db.rows(sql, route, sidecar, version)
         first_use = min((used for _, _, used in rows if used is not None), default=None)
-        return {(os.fsdecode(source), identity) for source, identity, _ in rows}, first_use
+        return {os.fsdecode(source): identity for source, identity, _ in rows}, first_use
 
     def all(self, route: int) -> dict[str, set[str]]:
         """Map each sidecar on record to those of its versions that were used."""

@@ -9,6 +9,7 @@ import pytest
 
 import stampsync
 from stampsync.engine.sidecars import Sidecars
+from stampsync.local import LocalStore
 from stampsync.plugin import ConfigError, StampsyncError
 from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
@@ -96,6 +97,19 @@ def test_a_folders_marker_under_watch(site, serve, marker):
     site.wait_for(lambda: not any(site.landing.rglob(marker)), 10)
 
 
+def test_a_quick_sender_strands_no_file(site, serve):
+    site.feed('settle = 0\nmarker = "_SUCCESS"')
+    watcher = serve()
+    for folder in range(30):
+        for number in range(10):
+            site.land(f"{folder}/{number}.csv")
+            time.sleep(0.001)
+        site.land(f"{folder}/_SUCCESS", "")
+    watcher.wait("delivered", 300)
+    watcher.rescan()
+    assert not site.files("landing")
+
+
 def test_a_folders_marker_releases_that_folder_alone(site, once):
     site.feed('marker = "_SUCCESS"')
     for path in ("one/a.csv", "one/b.csv", "one/inner/c.csv", "one/_SUCCESS"):
@@ -112,6 +126,23 @@ def test_a_folders_marker_stays_for_a_file_that_is_left_but_releases_no_newer_on
     site.land("c_20240116.csv")
     assert sorted(once("2024-01-16")) == ["delivered", "waiting: its marker _SUCCESS is stale: it was already used"]
     assert list(site.files("landing")) == ["c_20240116.csv"]
+
+
+@pytest.mark.parametrize(("setting", "marker"), [("_SUCCESS", "_SUCCESS"), ("{stem}.fin", "a.fin")])
+def test_a_shared_marker_stays_for_a_file_that_came_just_after_the_listing(site, once, monkeypatch, setting, marker):
+    site.feed(f'marker = "{setting}"')
+    site.land("a.csv")
+    list_folder = LocalStore.list
+
+    def list_and_then_land(store, folder):
+        monkeypatch.setattr(LocalStore, "list", list_folder)
+        yield from list_folder(store, folder)
+        site.land("a.json")
+        site.land(marker)
+
+    monkeypatch.setattr(LocalStore, "list", list_and_then_land)
+    assert (once(), once()) == (["delivered"], ["delivered"])
+    assert not site.files("landing")
 
 
 def test_files_that_share_a_stem_share_a_marker_in_any_letter_case(site, once):
