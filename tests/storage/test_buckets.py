@@ -184,10 +184,13 @@ def test_a_silent_server_times_out_and_is_used_again_later(relayed, open_store, 
 
 
 @pytest.mark.parametrize("server", ["minio", "moto"])
-def test_a_sweep_aborts_its_own_abandoned_upload(place, open_store, server):
+def test_a_sweep_aborts_its_own_abandoned_upload(place, open_store, server, request):
     root = place(server)
     store = open_store(root)
-    root.server.client.create_multipart_upload(Bucket=root.url.split("/")[2], Key="root/a.csv.theirs")
+    theirs = {"Bucket": root.url.split("/")[2], "Key": "root/a.csv.theirs"}
+    theirs["UploadId"] = root.server.client.create_multipart_upload(**theirs)["UploadId"]
+    # MinIO would list it in the buckets of later tests too.
+    request.addfinalizer(lambda: root.server.client.abort_multipart_upload(**theirs))
     with store.as_destination("0123abcd", 1) as destination:
         destination.stage("a.csv", Payload([LARGE], len(LARGE), "blake3"))
     assert ".unfinished/root/a.csv" in root.files()
