@@ -179,7 +179,7 @@ def _leases_are_on() -> bool:
 
 def _kernel_says(path: str) -> list[str]:
     try:
-        with open(path, encoding="ascii") as file:
+        with open(path, encoding="utf-8") as file:
             return file.read().split()
     except OSError:
         return []
