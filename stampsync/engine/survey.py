@@ -135,13 +135,11 @@ class Survey:
             )
 
     def _unchanged(self, entries: list[Entry]) -> set[str]:
-        versions = {entry.path: (entry.identity, entry.changed_ns) for entry in entries}
-        return {
-            path
-            for route in self._routes
-            for path, rows in self._records.ledger.files.kept(route, list(versions)).items()
-            if (rows[-1].identity, rows[-1].changed_ns) == versions[path]
+        files, paths = self._records.ledger.files, [entry.path for entry in entries]
+        kept = {
+            row.source: (row.identity, row.changed_ns) for route in self._routes for row in files.kept(route, paths)
         }
+        return {entry.path for entry in entries if kept.get(entry.path) == (entry.identity, entry.changed_ns)}
 
     def _is_accounted_for(self, path: str) -> bool:
         """It is excluded on purpose, or is another feed's business."""
