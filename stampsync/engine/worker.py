@@ -112,10 +112,10 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 def _pack(items: Sequence[Item]) -> bytes | Sequence[Item]:
-    """MessagePack is five times quicker than pickle, which is left with the names that are not UTF-8."""
+    """MessagePack is five times quicker than pickle, which is left with non-UTF-8 names and absurd times."""
     try:
         return msgspec.msgpack.encode(items)
-    except UnicodeEncodeError:
+    except (UnicodeEncodeError, OverflowError):
         return items
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import time
 
-_HIDEOUT = re.compile(r"\.stampsync-claim-(\d{4}-\d\d-\d\d)-[0-9a-f]{24}", re.ASCII)
+_HIDEOUT = re.compile(r"\.stampsync-claim-((?:19|2\d)\d\d-\d\d-\d\d)-[0-9a-f]{24}", re.ASCII)
 
 
 def new_hideout(date: dt.date) -> str:

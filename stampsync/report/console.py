@@ -89,6 +89,7 @@ class Console(Progress):
         if self._as_json and not self._quiet:
             log("info", text, as_json=True)
         self.say(text)
+        self.flush()
 
     def warn(self, text: str) -> None:
         if text != self._last_warning or time.monotonic() - self._warned > _REPEAT_WARNING_SECONDS:
@@ -131,6 +132,7 @@ class Console(Progress):
 
     def passed(self, feed: str) -> None:
         self.last_pass[feed] = time.time()
+        self.flush()
 
     def _is_planned(self, event: Event) -> bool:
         return not self._quiet and event.event != "unchanged"

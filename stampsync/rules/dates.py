@@ -17,8 +17,8 @@ _YEAR_FIRST = re.compile(
 
 
 def valid_date(year: str, month: str, day: str) -> dt.date | None:
-    try:
-        return dt.date(int(year), int(month), int(day))
+    try:  # A sender's `date=9999-12-31` would overflow each later deadline check.
+        return dt.date(int(year), int(month), int(day)) if 1900 <= int(year) <= 2999 else None
     except ValueError:
         return None
 
@@ -32,7 +32,7 @@ def parse_date(text: str, today: dt.date) -> dt.date:
         raise ConfigError(f"'{text}' is ambiguous; put the year first, as in 2024-01-15")
     found = re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", word) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", word)
     date = valid_date(*found.groups()) if found else None
-    if date is None or not 1900 <= date.year <= 2999:
+    if date is None:
         raise ConfigError(f"'{text}' is not a date; write 2024-01-15, 20240115, 2024/01/15, today or yesterday")
     return date
 

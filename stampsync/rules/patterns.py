@@ -18,6 +18,7 @@ _DIRECTIVES |= dict.fromkeys("ymdHMS", "[0-9]{2}")
 _ANY_YEAR_FIRST = ["%Y", "[-_./]?", "%m", "[-_./]?", "%d"]
 _GLOBS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 MOST_WILDCARDS = 8
+_HARMLESS_WILDCARDS = 3
 
 
 class Match(Struct, gc=False):
@@ -53,9 +54,13 @@ class Pattern:
         if self._dated and not (self._groups & {"_Y", "_y"} and self._groups & {"_m", "_b", "_B", "_j"}):
             raise ConfigError(f"'{text}': the date needs a year and a month")
         self._regex = re.compile(regex, re.IGNORECASE | re.DOTALL)
+        self._outline = _outline(parts) if wildcards > _HARMLESS_WILDCARDS else None
 
     def match(self, path: str) -> Match | None:
-        found = self._regex.fullmatch(path, path.rfind("/") + 1 if self.any_depth else 0)
+        start = path.rfind("/") + 1 if self.any_depth else 0
+        if self._outline and not self._outline.fullmatch(path, start):
+            return None
+        found = self._regex.fullmatch(path, start)
         if found is None:
             return None
         fields = {field: found[field] for field in self.fields}
@@ -97,11 +102,26 @@ def glob_regex(glob: str) -> str:
     return "".join(_GLOBS.get(piece) or re.escape(piece) for piece in re.split(r"(\*\*/|\*\*|\*|\?)", glob))
 
 
+def _outline(parts: list[tuple[str, str | None, str]]) -> re.Pattern[str]:
+    """Match more loosely and without backtracking, so that a name of 200 underscores is refused at once."""
+    pieces = [""]
+    for literal, field, form in parts:
+        first, *rest = map(glob_regex, re.split(r"\*\*/|\*+", literal))
+        pieces[-1] += first
+        pieces += rest
+        if field == "date":
+            pieces += ["" if re.search("%[bB]", form) else "[0-9]{2}", ""]
+        elif field:
+            pieces.append("")
+    head, *middle, tail = pieces
+    return re.compile(head + "".join(f"(?>.*?{piece})" for piece in middle) + f".*{tail}", re.IGNORECASE | re.DOTALL)
+
+
 def _date_of(parts: Mapping[str, str]) -> dt.date | None:
     year = parts.get("_Y") or f"20{parts['_y']}"
     if "_j" in parts:
         start = valid_date(year, "1", "1")
-        date = start and start + dt.timedelta(days=int(parts["_j"]) - 1) if "1900" <= year < "3000" else None
+        date = start and start + dt.timedelta(days=int(parts["_j"]) - 1)
         return date if date and date.year == int(year) else None
     month = parts.get("_m") or str(_MONTHS.index((parts.get("_b") or parts["_B"]).casefold()[:3]) + 1)
-    return valid_date(year, month, parts.get("_d", "1")) if "1900" <= year < "3000" else None
+    return valid_date(year, month, parts.get("_d", "1"))

@@ -38,6 +38,7 @@ def test_bad_date_arguments(text, complaint):
         ("2024-03-01/sales_20240301.csv", "2024-03-01"),
         ("date=2024-01-15/sales_20240301.csv", "2024-01-15"),
         ("sales_20240101_20240131.csv", None),
+        ("date=9999-12-31/a.csv", None),
         ("order_120240301.csv", None),
         ("order_20991231.csv", None),
         ("sales_19991231.csv", None),

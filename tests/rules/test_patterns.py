@@ -21,6 +21,9 @@ DAY = dt.date(2024, 1, 15)
         ("in/**/*.csv", "in/a.csv", True),
         ("in/**", "in/sub/a\nb", True),
         ("/a.csv", "sub/a.csv", False),
+        ("{a}_{b}_{c}_{d}_{e}_{f}_{date}_*.csv", "_" * 250 + ".csv", False),
+        ("**/{a}_{b}_{c}_{date:%d%b%Y}*.csv", "1_2_3_15JAN2024.csv", True),
+        ("{a}_{b}_{c}_{d}_{date}.csv", "1_2_3_4_2024-01-15.csv", True),
         ("a[1].csv", "a[1].csv", True),
         ("a{{x}}?.csv", "a{x}1.csv", True),
         ("{s}/{s}.csv", "one/two.csv", False),
@@ -38,7 +41,7 @@ def test_a_date_field_reads_what_its_format_writes(form, date):
     assert Pattern(f"x_{{date:{form}}}.csv").match(f"x_{date:{form}}.csv".upper()).date == date
 
 
-@given(st.text("ab.*?", min_size=1, max_size=6), st.text("abAB.", min_size=1, max_size=8))
+@given(st.text("ab.*?", min_size=1, max_size=12), st.text("abAB.", min_size=1, max_size=8))
 def test_globs_agree_with_the_standard_library(glob, name):
     assert (Pattern(glob).match(name) is not None) == fnmatch.fnmatchcase(name.lower(), glob)
 
