@@ -110,7 +110,9 @@ def _read(rows: list[Row], delimiter: str, titles: bool) -> Reading | None:
         if numbers[0] or not (set_apart or (below and share >= 0.5 and not prose and not any(numbers))):
             return None
     merit = (share >= 0.5, share == 1 or not prose, -header.start, share, not prose, len(header.cells))
-    spaced = prose and any(row.filled > 1 for row in below) and all(map(_is_prose, below))
+    # A value that needed quotes proves nothing: its quote has to touch the delimiter to be seen.
+    plain = [cell for row in below for cell in row.cells[1:] if cell and {delimiter, '"', "\n"}.isdisjoint(cell)]
+    spaced = prose and bool(plain) and all(cell.startswith(" ") for cell in plain)
     return Reading(merit, delimiter, header, spaced)
 
 

@@ -48,6 +48,7 @@ SAVED = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "spaced header": CLEAN.replace("id,name", " id , name"),
     "space after each comma": 'id, "name", amount\n00601, "Müller, Jo", 1.50\nNA, "say ""hi""", €5\n',
+    "space before unquoted values": 'id, name, amount\n00601,"Müller, Jo", 1.50\nNA,"say ""hi""", €5\n',
     "gzip": gzip.compress(saved(";").encode("utf-16"), mtime=0),
 }
 
