@@ -1,19 +1,28 @@
 """Slack, Teams, mail and the rest, through Apprise."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
-from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Self
+from pathlib import Path
+from typing import Annotated, Self
 from urllib.parse import unquote
 
 from msgspec import Meta, Struct
 
-from stampsync.plugin import ConfigError, Digest, Notifier, Settings, StampsyncError, explain, needs_extra, redact
-from stampsync_notify.patience import call_within, parse_timeout
-
-if TYPE_CHECKING:
-    from apprise import Apprise
+from stampsync.plugin import (
+    ConfigError,
+    Digest,
+    Notifier,
+    Settings,
+    StampsyncError,
+    Unreachable,
+    needs_extra,
+    redact,
+    to_json,
+)
+from stampsync_notify.patience import parse_timeout
 
 _BAD_NEWS = ("failed", "missing", "rejected")
 _SHORTEST_SECRET = 6
@@ -47,39 +56,34 @@ class Services(Notifier):
         return [Services([url], self._timeout) for url in self._urls]
 
     def send(self, digest: Digest) -> None:
+        kind = "failure" if any(event.event in _BAD_NEWS for event in digest.events) else "info"
         for url in self._urls:
-            call_within(self._timeout, _scheme_of(url), partial(_notify, _open(url), url, digest))
+            text = digest.text if url.lower().startswith("mailto") else _inert(digest.text)
+            self._call(url, {"title": digest.title, "text": text, "kind": kind})
 
     def check(self) -> None:
         for url in self._urls:
-            _open(url)
+            self._call(url, None)
 
+    def _call(self, url: str, notice: dict[str, str] | None) -> None:
+        import subprocess
 
-def _scheme_of(url: str) -> str:
-    return url.partition("://")[0].lower() + "://"
-
-
-def _open(url: str) -> "Apprise":
-    from apprise import Apprise, AppriseAsset
-
-    # With a timeout of its own, Apprise sends on a pool whose threads hold up the exit.
-    service = Apprise(asset=AppriseAsset(async_mode=False, service_timeout=0, http_redirects=False))
-    if not service.add([url]):
-        raise StampsyncError(f"Apprise does not accept the {_scheme_of(url)} URL; see its manual for the form")
-    return service
-
-
-def _notify(service: "Apprise", url: str, digest: Digest) -> None:
-    text = digest.text if _scheme_of(url).startswith("mailto") else _inert(digest.text)
-    kind = "failure" if any(event.event in _BAD_NEWS for event in digest.events) else "info"
-    try:
-        if result := service.notify(text, digest.title, kind, body_format="text"):
-            return
-        why = next((entry.message for entry in result.logs()), "it gave no reason")
-    except Exception as error:
-        why = explain(error)
-    words = [word for word in re.split(r"[/:@?&=]", f"{url}/{unquote(url)}") if len(word) >= _SHORTEST_SECRET]
-    raise StampsyncError(f"{_scheme_of(url)} did not take the notice: {redact(why, words)}")
+        scheme = url.partition("://")[0].lower() + "://"
+        try:
+            courier = subprocess.run(
+                [sys.executable, "-P", Path(__file__).with_name("courier.py")],
+                input=to_json({"url": url, "timeout": self._timeout, "notice": notice}),
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                capture_output=True,
+                timeout=self._timeout,
+                process_group=0,  # Ctrl-C is for stampsync, which gives a notice time to finish.
+            )
+        except subprocess.TimeoutExpired:
+            raise Unreachable(f"{scheme} did not answer within {self._timeout:g} s") from None
+        if courier.returncode:
+            why = (courier.stdout or courier.stderr.strip().rpartition(b"\n")[2]).decode(errors="replace")
+            words = [word for word in re.split(r"[/:@?&=]", f"{url}/{unquote(url)}") if len(word) >= _SHORTEST_SECRET]
+            raise StampsyncError(f"{scheme} failed: {redact(why, words) or 'its process was ended'}")
 
 
 def _inert(text: str) -> str:

@@ -53,7 +53,7 @@ def test_a_receiver_that_is_down_gets_its_notice_later_and_the_other_only_once(s
     site.land("empty.csv", "")
     result = site.once()
     assert (result.code, len(web.bodies)) == (1, 1)
-    assert "mailto:// did not take the notice" in result.events("failed")[0]["reason"]
+    assert "mailto:// failed: " in result.events("failed")[0]["reason"]
     mail.start()
     assert site.once().code == 0
     assert (len(mail.messages), len(web.bodies)) == (1, 1)
@@ -62,12 +62,12 @@ def test_a_receiver_that_is_down_gets_its_notice_later_and_the_other_only_once(s
 def test_a_mail_server_that_hangs(site, notify):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}?smtp=127.0.0.1&from=a@example.com&cto=3600&rto=3600"
-        notify(f"mailto://{address}", settings='timeout = "0.5s"')
+        notify(f"mailto://{address}", settings='timeout = "2s"')
         site.land("a.csv")
         site.land("empty.csv", "")
         result = site.once()
     assert result.counts == {"delivered": 1, "rejected": 1, "failed": 1}
-    assert result.events("failed")[0]["reason"] == "mailto:// did not answer within 0.5 s"
+    assert result.events("failed")[0]["reason"] == "mailto:// did not answer within 2 s"
 
 
 def test_a_redirect_is_not_followed_and_no_secret_is_shown(site, web, notify):
