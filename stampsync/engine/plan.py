@@ -23,7 +23,7 @@ from stampsync.plugin import (
     landed_path,
 )
 from stampsync.rules.dates import path_date
-from stampsync.rules.names import check_length, join
+from stampsync.rules.names import check_length, join, origin
 from stampsync.rules.patterns import Match
 
 
@@ -174,7 +174,9 @@ class Planner:
         if not self._feed.quarantine:
             return None
         feed_folder = self._feed.name.replace("/", "_").lstrip(".")
-        return check_length(join(feed_folder, f"date={move.date}/{move.path}"))
+        return check_length(
+            join(feed_folder, f"date={move.date}/{join(origin(move.path), move.path.rpartition('/')[2])}")
+        )
 
     def _leave(self, move: Move) -> None:
         self._check_closed(move.entry)
