@@ -16,7 +16,8 @@ from stampsync.report.console import Console
 from stampsync.report.watching import WatchReport
 from stampsync.watch.service import Service
 
-_METRICS_SECONDS = 2.0
+_TICK = 2.0
+"""Seconds between updates of the metrics. A signal that comes just as a wait begins is handled only when that ends."""
 
 
 @click.command()
@@ -73,7 +74,7 @@ def watch(
         while True:
             publish_metrics()
             try:
-                if signals.get(timeout=_METRICS_SECONDS if metrics else None) != signal.SIGHUP:
+                if signals.get(timeout=_TICK) != signal.SIGHUP:
                     break
                 # Named, a file that has gone is an error; looked for, it would mean `landing` to `raw`.
                 config = load_config(Choice(**{**choice, "config": config.path, "state": config.state}))

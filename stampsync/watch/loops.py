@@ -141,7 +141,7 @@ class FeedLoop(Loop):
             self._changes = Changes(source.local_path, self._feed, self.agenda.look)
             self._memory.settling.being_written = self._changes.writers
         except (FileNotFoundError, NotADirectoryError):
-            pass  # The pass reports it.
+            self.agenda.look("", _TICK)  # The pass reports it, unless it is back by then.
         except Exception as error:  # Files can be moved without events.
             if not self._said_polling:
                 self._run.observer.note(f"{self._feed.name}: polling {source.location}: {explain(error)}")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from stampsync.local import LocalStore
 from stampsync.local.destination import LocalDestination
 from stampsync.watch.agenda import Agenda, Backoff
 
@@ -70,6 +71,20 @@ def test_a_landing_folder_that_is_made_anew(site, serve, how):
     site.landing.rename(site.home / "away") if how == "renamed" else site.landing.rmdir()
     site.landing.mkdir()
     assert str(site.landing) in watcher.wait("failed")[0].reason
+    for count in (1, 2):
+        site.land(f"{count}.csv")
+        watcher.wait("delivered", count)
+
+
+def test_a_landing_folder_that_appears_between_the_watch_and_the_scan(site, serve, monkeypatch):
+    def absent_this_once(store):
+        monkeypatch.setattr(LocalStore, "gives_events", gives_events)
+        raise FileNotFoundError
+
+    gives_events = LocalStore.gives_events
+    monkeypatch.setattr(LocalStore, "gives_events", absent_this_once)
+    site.feed("settle = 0")
+    watcher = serve()
     for count in (1, 2):
         site.land(f"{count}.csv")
         watcher.wait("delivered", count)
