@@ -80,17 +80,22 @@ def newest_version(store: Store, name: str, likely: int) -> int:
 
 
 class _Item:
-    __slots__ = ("claim", "move", "recorded", "result", "row", "staged")
+    __slots__ = ("claim", "intended", "move", "recorded", "result", "row", "staged")
     claim: Claim
 
     def __init__(self, move: Move) -> None:
         self.move, self.result = move, Result()
         self.staged: Any = None
+        self.intended: Receipt | None = None
         self.recorded = False
         self.row = 0
 
     def receipt(self, outcome: Outcome) -> Receipt:
-        return receipt_for(self.move, outcome, self.result.version, self.result.checksum, bool(self.claim.hidden_at))
+        receipt, result = self.intended, self.result
+        if receipt is None or receipt.outcome != outcome or receipt.version != result.version:
+            hidden = bool(self.claim.hidden_at)
+            receipt = self.intended = receipt_for(self.move, outcome, result.version, result.checksum, hidden)
+        return receipt
 
     @property
     def arrival(self) -> Outcome:

@@ -18,6 +18,7 @@ import msgspec
 
 from stampsync.engine.moves import Move, Result, Route
 from stampsync.engine.transfer import Journal, transfer
+from stampsync.local.syscalls import allow_many_descriptors
 from stampsync.plugin import StampsyncError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from stampsync.engine.worker import serve; serve(int(sys.argv[1]))"
@@ -96,6 +97,7 @@ def serve(lifeline: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # The parent decides when to stop.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    allow_many_descriptors()
     gc.freeze()
     gc.set_threshold(20_000)
     with contextlib.suppress(EOFError, BrokenPipeError), open(1, "wb") as requests:

@@ -18,8 +18,10 @@ _MANY_FILES = 32
 _WRITEBACK_STEP = 8 * CHUNK
 _WRITEBACK_LAG = 8 * _WRITEBACK_STEP
 
-Staged = str | LocalClaim
-"""A name in the staging folder, or a claimed file that is its own copy."""
+_BATCHES_AT_ONCE = 16
+
+Staged = str | int | LocalClaim
+"""A name in the staging folder, an unnamed file's descriptor, or a claimed file that is its own copy."""
 
 
 def _staging_name(owner: str) -> str:
@@ -53,9 +55,13 @@ class LocalDestination(Destination):
             except OSError as error:
                 raise Unreachable(f"cannot write to {path}: {explain(error)}") from error
             self._filesystem = syscalls.filesystem_of(self._root)
+            self._few = files < _MANY_FILES
+            self._together = self._filesystem.flushes_whole and not self._few
+            # Only `syncfs` is sure to flush the link count that an unnamed file gains with its name.
+            self._descriptors = syscalls.open_own_descriptors(files * _BATCHES_AT_ONCE) if self._together else None
+            if self._descriptors is not None:
+                opened.callback(os.close, self._descriptors)
             self._opened = opened.pop_all()
-        self._few = files < _MANY_FILES
-        self._together = self._filesystem.flushes_whole and not self._few
         self._count = 0
         self._made = {""}
         self._modes_that_stick: set[int] = set()
@@ -65,9 +71,14 @@ class LocalDestination(Destination):
         self._adoptable: dict[int, int | None] = {}
 
     def stage(self, path: str, payload: Payload) -> Staged:
-        self._count += 1
-        name = f"{self._count:032}"  # A folder block of short names would hold hundreds, searched one by one.
-        fd = os.open(name, _CREATE, 0o666 if payload.mode is None else payload.mode, dir_fd=self._staging)
+        mode = 0o666 if payload.mode is None else payload.mode
+        if self._descriptors is not None:
+            staged: str | int
+            staged = fd = syscalls.create_unnamed(self._staging, mode)
+        else:
+            self._count += 1
+            staged = str(self._count)
+            fd = os.open(staged, _CREATE, mode, dir_fd=self._staging)
         try:
             self._write(fd, payload)
             self._set_attributes(fd, payload)
@@ -78,11 +89,12 @@ class LocalDestination(Destination):
                 syscalls.drop_cache(fd)  # Otherwise the read would only see what this machine remembers writing.
                 payload.verify(read_chunks(fd))
         except BaseException:
-            self.discard(name)
+            self.discard(staged)
             raise
         finally:
-            os.close(fd)
-        return name
+            if isinstance(staged, str):
+                os.close(fd)
+        return staged
 
     def adopt(self, claim: Claim, payload: Payload) -> Staged | None:
         if not (isinstance(claim, LocalClaim) and claim.leased):
@@ -105,7 +117,11 @@ class LocalDestination(Destination):
             self._make(folder)
         self._unflushed_folders.add(folder)
         try:
-            if isinstance(staged, str):
+            if isinstance(staged, int):
+                assert self._descriptors is not None
+                syscalls.name_unnamed(self._descriptors, staged, self._root, path)
+                os.close(staged)
+            elif isinstance(staged, str):
                 syscalls.rename_new(self._staging, staged, self._root, path)
             else:
                 syscalls.rename_new(staged.source.folder_of_unchanged(staged), staged.name, self._root, path)
@@ -114,7 +130,9 @@ class LocalDestination(Destination):
             raise NameTaken(f"{path} exists") from None
 
     def discard(self, staged: Staged) -> None:
-        if isinstance(staged, str):
+        if isinstance(staged, int):
+            os.close(staged)
+        elif isinstance(staged, str):
             with contextlib.suppress(OSError):  # The next sweep takes it.
                 os.unlink(staged, dir_fd=self._staging)
 
@@ -193,11 +211,11 @@ class LocalDestination(Destination):
             os.close(self._unflushed_files.pop())
 
     def _make(self, folder: str) -> None:
-        for parent in _lineage(folder):
-            if parent not in self._made:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(parent, dir_fd=self._root)
-                self._made.add(parent)
+        if (parent := folder.rpartition("/")[0]) not in self._made:
+            self._make(parent)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, dir_fd=self._root)
+        self._made.add(folder)
 
     def _group_if_movable(self, claim: LocalClaim) -> int | None:
         """Give the group that a copy would get, if claimed files can be renamed here and gain nothing by a copy."""

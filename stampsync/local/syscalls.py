@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import resource
 import signal
 import sys
 from functools import cache
@@ -103,6 +104,32 @@ def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
             _check(-1)
     os.link(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
     os.unlink(old, dir_fd=old_folder)
+
+
+def open_own_descriptors(wanted: int) -> int | None:
+    """Open the folder through which unnamed files get a name, if so many of them can be kept open."""
+    if not LINUX or wanted > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        return None
+    try:
+        return os.open("/proc/self/fd", os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return None
+
+
+def allow_many_descriptors() -> None:
+    if LINUX:
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def create_unnamed(folder: int, mode: int) -> int:
+    """It costs less than a name that is made only to be changed, and a crash leaves nothing of it."""
+    return os.open(".", os.O_RDWR | os.O_TMPFILE, mode, dir_fd=folder)
+
+
+def name_unnamed(own_descriptors: int, fd: int, folder: int, name: str) -> None:
+    """Give it its name, or raise FileExistsError."""
+    os.link(str(fd), name, src_dir_fd=own_descriptors, dst_dir_fd=folder)
 
 
 def may_lease(owner: int) -> bool:

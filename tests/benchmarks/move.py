@@ -3,6 +3,7 @@
 import argparse
 import random
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -29,6 +30,7 @@ TOOLS = {
     "rsync-fsync": ["rsync", "-a", "--fsync", "--remove-source-files", "{src}/", "{dst}/"],
     "rsync": ["rsync", "-a", "--remove-source-files", "{src}/", "{dst}/"],
     "cp+rm": ["sh", "-c", 'cp -a "$0/." "$1" && find "$0" -type f -delete', "{src}", "{dst}"],
+    "calls-only": [sys.executable, str(Path(__file__).resolve().with_name("floor.py")), "{src}", "{dst}"],
     "hash-only": ["sh", "-c", 'find "$0" -type f -exec b3sum --num-threads 1 --no-mmap {{}} +', "{src}"],
 }
 
@@ -52,7 +54,7 @@ def measure(shape, tools, rounds, source_parent, disk):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS)[:5])
     parser.add_argument("--where", nargs="+", choices=["across", "within"], default=["across", "within"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--disk", default="/var/tmp", help="a folder on the destination's filesystem")

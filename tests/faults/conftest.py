@@ -47,13 +47,17 @@ class Mover:
             self.before = None
 
 
-@pytest.fixture(params=["copy", "rename", "copy, syncfs", "rename, syncfs", "portable"])
+@pytest.fixture(
+    params=["copy", "rename", "copy, syncfs", "copy, syncfs, few descriptors", "rename, syncfs", "portable"]
+)
 def mover(request, site, monkeypatch):
     """Each way that a local file can travel."""
     site.feed('mode = "0640"' if "copy" in request.param else "")
     if "syncfs" in request.param:
         monkeypatch.setattr(destination, "_MANY_FILES", 0)
         monkeypatch.setattr(source, "_MANY_FOLDERS", 0)
+    if "few descriptors" in request.param:
+        monkeypatch.setattr(destination, "_BATCHES_AT_ONCE", 10**10)
     if request.param == "portable":
         monkeypatch.setattr(syscalls, "LINUX", False)
     return Mover(site, monkeypatch)

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,11 @@ class Disk:
             found = self._pin(path)
             if inode in (None, found):
                 self.flushed[found] = path.read_bytes() if path.is_file() else self._names(path)
+
+    def flush_unnamed(self):
+        for link in Path("/proc/self/fd").iterdir():
+            if link.is_file() and not link.stat().st_nlink and link.readlink().is_relative_to(self.root):
+                self.flushed[self._pin(link)] = link.read_bytes()
 
     def image(self, *, names_survive, bytes_survive):
         """Map paths to bytes, and folders to None, as the disk would show them after the cut."""
@@ -96,6 +102,7 @@ def cuts(mover):
                     disk.flush(inode)
                 elif inode == disk.root.stat().st_ino:
                     disk.flush()
+                    disk.flush_unnamed()
             raw.flushed |= {key: value for key, value in landing.flushed.items() if isinstance(value, bytes)}
 
     mover.run(before)
