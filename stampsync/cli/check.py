@@ -13,7 +13,7 @@ from stampsync.plugin import printable, to_json
 @click.command()
 @options.together(options.places, options.config, options.as_json)
 def check(as_json: bool, **choice: Any) -> None:
-    """Validate the config, and try every source, destination and plugin.
+    """Validate the config, and try all that it names.
 
     \b
     Example:

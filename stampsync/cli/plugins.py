@@ -10,7 +10,7 @@ from stampsync.plugin import printable, to_json
 @click.command()
 @options.as_json
 def plugins(as_json: bool) -> None:
-    """List the installed plugins, what each provides, and what it lacks.
+    """List the installed plugins, and what each lacks.
 
     \b
     Example:

@@ -42,7 +42,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
                 line += f": {counted(self.rows_read, 'row')} read, {self.rows_written or 0:,} written"
         else:
             verb = "would deliver" if self.dry_run and self.event == "delivered" else self.event
-            line = " ".join(filter(None, (verb, self.step, self.source or (f"for {self.date}" if self.date else ""))))
+            subject = self.source or (f"for {self.date}" if self.date else f"in feed {self.feed}")
+            line = " ".join(filter(None, (verb, self.step, subject)))
         if self.destination:
             line += f" -> {self.destination}"
         return printable(f"{line}: {self.reason}" if self.reason else line)
