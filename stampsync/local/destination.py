@@ -7,8 +7,9 @@ import stat
 from pathlib import Path
 
 from stampsync.local import syscalls
-from stampsync.local.files import CHUNK, ahead, read_chunks
+from stampsync.local.files import CHUNK, read_chunks
 from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, closing, make_folder, open_root
+from stampsync.local.overlap import ahead, at_once
 from stampsync.local.source import PROBE, LocalClaim
 from stampsync.plugin import Claim, Destination, NameTaken, Payload, StampsyncError, Unreachable, explain
 
@@ -145,12 +146,9 @@ class LocalDestination(Destination):
         if self._together:
             syscalls.flush_filesystem(self._root)
         else:
-            for fd in self._unflushed_files:
-                syscalls.flush_file(fd)
+            at_once(syscalls.flush_file, self._unflushed_files)
             # Parents too, always: another batch, or a run that was killed, may have made them and not flushed.
-            for folder in sorted({parent for child in self._unflushed_folders for parent in _lineage(child)}):
-                with closing(os.open(folder or ".", FOLDER_FLAGS, dir_fd=self._root)) as fd:
-                    syscalls.flush_folder(fd)
+            at_once(self._flush_folder, sorted({one for child in self._unflushed_folders for one in _lineage(child)}))
         self._unflushed_folders.clear()
         self._close_files()
 
@@ -205,6 +203,10 @@ class LocalDestination(Destination):
             self._unflushed_files.append(os.dup(fd))
         elif not self._together:
             syscalls.flush_file(fd)
+
+    def _flush_folder(self, folder: str) -> None:
+        with closing(os.open(folder or ".", FOLDER_FLAGS, dir_fd=self._root)) as fd:
+            syscalls.flush_folder(fd)
 
     def _close_files(self) -> None:
         while self._unflushed_files:

@@ -1,17 +1,13 @@
 """Reading and describing local files."""
 
-import contextlib
 import os
-import queue
 import stat
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from stampsync.local import syscalls
 from stampsync.plugin import Entry
 
 CHUNK = 1 << 20
-_WORTH_A_THREAD = 64 * CHUNK
 
 
 def identity_of(found: os.stat_result, local: bool) -> str:
@@ -38,39 +34,3 @@ def read_chunks(fd: int) -> Iterator[bytes]:
     while chunk := os.pread(fd, CHUNK, offset):
         offset += len(chunk)
         yield chunk
-
-
-@contextlib.contextmanager
-def ahead(chunks: Iterable[bytes], size: int) -> Iterator[Iterable[bytes]]:
-    """Produce a long file's chunks on another thread, a few before they are needed."""
-    if size < _WORTH_A_THREAD:
-        yield chunks
-        return
-    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(4)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        try:
-            for chunk in chunks:
-                ready.put(chunk)
-                if abandoned.is_set():
-                    return
-            ready.put(None)
-        except BaseException as error:
-            ready.put(error)
-
-    def consume() -> Iterator[bytes]:
-        while (item := ready.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            yield item
-
-    thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
-    try:
-        yield consume()
-    finally:
-        abandoned.set()
-        while not ready.empty():
-            ready.get()
-        thread.join()  # The caller is about to close the descriptor that it reads.

@@ -25,9 +25,12 @@ class Site:
         feed = f'[[feed]]\nname = "sales"\nsource = "{self.landing}"\ndestination = "raw"\n{settings}'
         (self.home / "stampsync.toml").write_text(feed)
 
-    def ten_files(self, command=ONCE):
-        """Time a ten-file run with no `sync` around it, which would wait for other programs."""
+    def ten_files(self):
         land(self.landing, ((f"{os.urandom(6).hex()}.csv", 4 * KIB) for _ in range(10)))
+        return self.time(ONCE)
+
+    def time(self, command):
+        """With no `sync` around it, which would wait for other programs."""
         start = time.perf_counter()
         subprocess.run(command, cwd=self.home, check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start
@@ -122,18 +125,17 @@ def roster(stack):
 
 
 def neighbour(stack):
+    """Beside one flush of 4 KiB, which only queues for the device, and a flush of everything."""
     site = Site(stack)
-    quiet = in_turns(9, quiet_disk=site.ten_files)
+    medians = in_turns(9, quiet_disk=site.ten_files)
     writing = f"import os\nf = os.open('noise', os.O_WRONLY | os.O_CREAT)\nb = os.urandom({MIB})\n"
     writing += f"while True:\n for n in range(3000): os.pwrite(f, b, n * {MIB})"
     writer = subprocess.Popen([sys.executable, "-c", writing], cwd=site.home)
+    one_flush = ["dd", "if=/dev/zero", "of=probe", "bs=4k", "count=1", "conv=fsync", "status=none"]
     try:
-        time.sleep(3)
-        show(
-            quiet
-            | in_turns(9, busy_disk=site.ten_files)
-            | in_turns(3, with_syncfs=lambda: site.ten_files(["sync", "-f", "."]))
-        )
+        time.sleep(6)
+        medians |= in_turns(7, busy_disk=site.ten_files, one_fsync=lambda: site.time(one_flush))
+        show(medians | in_turns(3, one_syncfs=lambda: site.time(["sync", "-f", "."])))
     finally:
         writer.kill()
         writer.wait()

@@ -1,6 +1,7 @@
 """Hooks into each call by which a run changes a disk."""
 
 import os
+import threading
 
 import pytest
 
@@ -19,6 +20,7 @@ class Mover:
 
     def __init__(self, site, monkeypatch):
         self.site, self.before = site, None
+        self._lock = threading.RLock()
         for module, names in CALLS.items():
             for name in names:
                 monkeypatch.setattr(module, name, self._hooked(name, getattr(module, name)))
@@ -29,12 +31,13 @@ class Mover:
 
     def _hooked(self, name, call):
         def hooked(*arguments, **options):
-            if before := self.before:
-                self.before = None
-                try:
-                    before(name, arguments)
-                finally:
-                    self.before = before
+            with self._lock:  # Flushes run on several threads.
+                if before := self.before:
+                    self.before = None
+                    try:
+                        before(name, arguments)
+                    finally:
+                        self.before = before
             return call(*arguments, **options)
 
         return hooked
