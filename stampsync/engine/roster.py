@@ -57,16 +57,20 @@ class RosterCheck:
         passed = feed.calendar.due_between(last_check or now, now) if not run.dates else []
         dates = self._dates({*touched, *passed, *self._pretended}, now)
         # Only one date's absentees are held at a time; a year of a large roster would not fit.
-        search = ArchiveSearch(ledger, feed)
+        search, complete = ArchiveSearch(ledger, feed), set()
         for date in dates:
-            search.want(date, self._unconfirmed(date, now))
+            if unconfirmed := self._unconfirmed(date, now):
+                search.want(date, unconfirmed)
+            elif not run.watching and not ledger.rosters.missing(feed.name, date):
+                complete.add(date)
         archived = search.find()
         if archived and run.watching:
             for problem in ledger.problems.of(feed.name, "file"):
                 if problem.date:
                     self._excuse(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
         for date in dates:
-            yield from self._check(date, now, archived.get(date, set()))
+            if date not in complete:
+                yield from self._check(date, now, archived.get(date, set()))
         if not run.dry_run and (touched or passed or last_check is None):
             with ledger.transaction():
                 for date, last_file in touched.items():

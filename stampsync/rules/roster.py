@@ -41,8 +41,11 @@ class Roster:
         }
 
     def key(self, fields: Mapping[str, str]) -> Key:
-        spelt = self.respell(fields)
-        return tuple(spelt.get(field, "") for field in self.fields)
+        key = []
+        for field, spellings in self._spellings.items():
+            value = fields.get(field, "")
+            key.append(spellings.get(value.casefold(), value))
+        return tuple(key)
 
     def named(self, key: Key) -> dict[str, str]:
         return dict(zip(self.fields, key, strict=True))

@@ -172,7 +172,7 @@ def interfaces(stack):
         "watch": lambda: trial(None),
         "api": lambda: trial(api),
     }
-    show(in_turns(5, **trials))
+    show(in_turns(3, **trials))
 
 
 CASES = {case.__name__: case for case in (idle, unchanged, neighbour, interfaces, ledger, roster, huge, million)}
