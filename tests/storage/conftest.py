@@ -33,7 +33,8 @@ class Place:
         return Place(self.server, url, self.options | options)
 
     def impatient(self):
-        retries = {} if self.url.startswith("sftp") else {"retries": 0}
+        # MinIO hangs up after it refuses a probe, and the next request may already be on that connection.
+        retries = {} if self.url.startswith("sftp") else {"retries": int(self.url.startswith("s3"))}
         return Place(self.server, self.url, self.options | retries)
 
     def toml(self, role):
