@@ -29,10 +29,10 @@ setup(
         "xxhash>=3.5",
     ],
     extras_require={
-        "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24"],
+        "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24", "pycurl>=7.45.6"],
         "notify": ["apprise>=2.2"],
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
-        "s3": ["boto3>=1.36"],
+        "s3": ["boto3>=1.36", "pycurl>=7.45.6"],
         "sftp": ["asyncssh>=2.20"],
         "tables": ["chardet>=7.8", "pyarrow>=20", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],

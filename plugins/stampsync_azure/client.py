@@ -8,9 +8,9 @@ from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import ContainerClient, ExponentialRetry
 from msgspec import Meta, Struct
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies
-from urllib3 import Timeout
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_duration
+from stampsync.plugin.http import Http
 from stampsync_azure.container import Container
 from stampsync_azure.shortcut import Shortcut
 
@@ -92,7 +92,7 @@ def _connect(container: str, cloud: str, options: Options, timeout: float) -> tu
     transport.open()
     assert transport.session
     transport.session.proxies = get_environ_proxies(client.url)
-    return client, Shortcut(client, Timeout(connect=min(timeout, 10), read=timeout), ca_bundle)
+    return client, Shortcut(client, Http(min(timeout, 10), timeout, ca_bundle))
 
 
 def _client(container: str, cloud: str, options: Options, transport: RequestsTransport) -> ContainerClient:

@@ -1,16 +1,17 @@
 """The Blob service's requests, and what their failures mean."""
 
 import base64
+import builtins
 import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import AzureError, HttpResponseError
-from azure.storage.blob import BlobBlock, BlobPrefix, BlobProperties, BlobType, ContainerClient
-from urllib3.exceptions import HTTPError
+from azure.storage.blob import BlobBlock, BlobProperties, BlobType, ContainerClient
 
 from stampsync.plugin import (
     Absent,
@@ -24,9 +25,9 @@ from stampsync.plugin import (
     Upload,
     redact,
 )
+from stampsync_azure.listing import Blob, Page, read_page
 from stampsync_azure.shortcut import Shortcut
 
-_CHUNK_BYTES = 1 << 20
 _MEANINGS: Mapping[str, type[StampsyncError]] = {
     "AccountIsDisabled": Unreachable,
     "AuthenticationFailed": Unreachable,
@@ -36,25 +37,31 @@ _MEANINGS: Mapping[str, type[StampsyncError]] = {
     "BlobNotFound": Absent,
     "BlobAlreadyExists": NameTaken,
     "ConditionNotMet": NotReady,
+    "InvalidRange": NotReady,  # A shorter blob has taken its place.
     "Md5Mismatch": Damaged,
 }
 
 
 class Container(Bucket):
+    reads_spans = True
+
     def __init__(self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]]) -> None:
         self._name, self._connect = name, connect
         self._clients: tuple[ContainerClient, Shortcut] | None = None
         self._connecting = threading.Lock()
 
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
-        folders = set()
+        folders, marker = set(), None
         with self.client(otherwise=Unreachable) as client:
-            for blob in client.walk_blobs(prefix or None, include=["metadata"], results_per_page=page):
-                if not isinstance(blob, BlobPrefix) and not _is_folder(blob):
-                    yield self._entry(blob.name, blob)
-                elif (key := blob.name if blob.name.endswith("/") else f"{blob.name}/") not in folders:
-                    folders.add(key)  # A folder may be listed both as a prefix and as a blob.
-                    yield Entry(key, "folder")
+            while marker != "":
+                found = self._page(client, prefix, page, marker)
+                names = found.prefixes + [blob.name for blob in found.blobs if _is_folder(blob)]
+                for key in (name if name.endswith("/") else f"{name}/" for name in names):
+                    if key not in folders:  # A folder may be listed both as a prefix and as a blob.
+                        folders.add(key)
+                        yield Entry(key, "folder")
+                yield from (self._entry(blob.name, blob) for blob in found.blobs if not _is_folder(blob))
+                marker = found.next_marker
 
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
         with contextlib.suppress(Absent), self.client() as client:
@@ -62,14 +69,15 @@ class Container(Bucket):
             return Entry(key, "folder") if _is_folder(blob) else self._entry(key, blob), blob.metadata
         return None
 
-    def get(self, key: str, identity: str | None = None) -> Iterator[bytes]:
+    def get(self, key: str, identity: str | None = None, span: range | None = None) -> Iterator[bytes]:
+        wanted = {"x-ms-range": f"bytes={span[0]}-{span[-1]}"} if span else {}
         with self.client() as client:
-            if reply := self._connected()[1].send("GET", key):
-                with contextlib.closing(reply):
-                    _expect(identity, reply.headers["ETag"])
-                    yield from reply.stream(_CHUNK_BYTES, decode_content=False)
+            if quick := self._connected()[1].send("GET", key, wanted):
+                _expect(identity, quick.headers["etag"])
+                yield from quick.chunks
             else:  # The SDK ties later ranges to the first one's ETag. By default it would unpack a gzipped blob.
-                download = client.download_blob(key, decompress=False)
+                start, length = (span.start, len(span)) if span else (None, None)
+                download = client.download_blob(key, start, length, decompress=False)
                 _expect(identity, _etag(download.properties))
                 yield from download.chunks()
 
@@ -78,7 +86,7 @@ class Container(Bucket):
         headers |= {"x-ms-blob-type": "BlockBlob", "Content-Type": "application/octet-stream", "If-None-Match": "*"}
         try:
             with self.client(unmet=NameTaken) as client:
-                if not self._connected()[1].done("PUT", key, headers, data):
+                if not self._connected()[1].send("PUT", key, headers, data):
                     client.get_blob_client(key).upload_blob(
                         data, metadata=dict(metadata), overwrite=False, headers=_checked(md5)
                     )
@@ -96,7 +104,7 @@ class Container(Bucket):
     def delete(self, key: str, identity: str) -> None:
         try:
             with self.client() as client:
-                if not self._connected()[1].done("DELETE", key, {"If-Match": identity}):
+                if not self._connected()[1].send("DELETE", key, {"If-Match": identity}):
                     client.delete_blob(key, etag=identity, match_condition=MatchConditions.IfNotModified)
         except NotReady:
             if self.head(key):  # A blob that is gone fails the condition too.
@@ -128,8 +136,22 @@ class Container(Bucket):
             if kind is NotReady:
                 raise unmet("it was replaced") from None
             raise kind(redact(f"az://{self._name}: {reason}")) from None
-        except HTTPError as error:
-            raise Unreachable(redact(f"az://{self._name}: {error}")) from None
+
+    def _page(self, client: ContainerClient, prefix: str, size: int | None, marker: str | None) -> Page:
+        query = {"delimiter": "/", "include": "metadata", "prefix": prefix, "maxresults": size, "marker": marker}
+        if quick := self._connected()[1].list(**query):
+            document = b"".join(quick.chunks)
+        else:
+            replies: builtins.list[Any] = []
+            pages = client.walk_blobs(
+                prefix or None, "metadata", results_per_page=size, raw_response_hook=replies.append
+            )
+            next(pages.by_page(marker))
+            document = replies[-1].http_response.body()
+        try:
+            return read_page(document)
+        except (SyntaxError, ValueError) as error:
+            raise Unreachable(f"az://{self._name}: the reply is not a listing: {error}") from None
 
     def _connected(self) -> tuple[ContainerClient, Shortcut]:
         with self._connecting:
@@ -139,7 +161,7 @@ class Container(Bucket):
                 raise Unreachable(redact(f"az://{self._name}: {error}")) from None
             return self._clients
 
-    def _entry(self, key: str, blob: BlobProperties) -> Entry:
+    def _entry(self, key: str, blob: Blob | BlobProperties) -> Entry:
         modified_ns, created = int(blob.last_modified.timestamp()) * 10**9, blob.creation_time
         return Entry(
             key,
@@ -204,10 +226,10 @@ def _checked(md5: bytes) -> dict[str, str]:
     return {"Content-MD5": base64.b64encode(md5).decode()}
 
 
-def _etag(blob: BlobProperties) -> str:
+def _etag(blob: Blob | BlobProperties) -> str:
     """A listing leaves out the quotes that a header has."""
     return '"{}"'.format(blob.etag.strip('"'))
 
 
-def _is_folder(blob: BlobProperties) -> bool:
+def _is_folder(blob: Blob | BlobProperties) -> bool:
     return not blob.size and any(name.lower() == "hdi_isfolder" for name in blob.metadata or ())

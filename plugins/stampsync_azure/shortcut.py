@@ -1,60 +1,47 @@
-"""Requests about one blob, signed by the SDK and sent with urllib3, at a third of the SDK's CPU time.
+"""Requests about one blob, or one page of a listing, signed by the SDK and sent by libcurl.
 
 It takes only the happy path. After any surprise the caller asks the SDK, which retries and explains.
 """
 
-import contextlib
 from collections.abc import Callable, Mapping
 from email.utils import formatdate
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-import urllib3
 from azure.core.pipeline import PipelineContext, PipelineRequest
 from azure.core.pipeline.transport import HttpRequest
 from azure.storage.blob import ContainerClient
 from requests.utils import get_environ_proxies
 
+from stampsync.plugin.http import Http, Reply
+
 
 class Shortcut:
-    def __init__(self, client: ContainerClient, timeout: urllib3.Timeout, ca_bundle: str) -> None:
-        url = urllib3.util.parse_url(client.url)
-        self._path, self._sas = url.path, f"?{url.query}" if url.query else ""
+    def __init__(self, client: ContainerClient, http: Http) -> None:
+        self._base, _, self._sas = client.url.partition("?")
         self._version, self._sign = client.api_version, _signer(client)
-        self._direct = not get_environ_proxies(client.url)
-        self._pool = urllib3.PoolManager(timeout=timeout, maxsize=64, ca_certs=ca_bundle).connection_from_url(url.url)
+        self._direct, self._http = not get_environ_proxies(client.url), http
 
-    def send(
-        self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes = b""
-    ) -> urllib3.BaseHTTPResponse | None:
-        """Give the reply, with its body unread, if the request succeeded."""
-        if not self._direct:
-            return None
-        common = {"x-ms-version": self._version, "x-ms-date": formatdate(usegmt=True), "Content-Length": str(len(body))}
-        request = HttpRequest(method, f"{self._path}/{quote(key, safe='/~')}{self._sas}", {**common, **headers})
-        self._sign(request)
-        with contextlib.suppress(urllib3.exceptions.HTTPError):
-            reply = self._pool.urlopen(
-                method,
-                request.url,
-                body or None,
-                dict(request.headers),
-                retries=False,
-                redirect=False,
-                preload_content=False,
-                decode_content=False,
-            )
-            if reply.status in (200, 201, 202):
-                return reply
-            reply.drain_conn()
-        return None
+    def send(self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes | None = None) -> Reply | None:
+        """Give the reply, if the request succeeded."""
+        return self._send(method, f"{self._base}/{quote(key, safe='/~')}", "", headers, body)
 
-    def done(self, method: str, key: str, headers: Mapping[str, str], body: bytes = b"") -> bool:
-        if reply := self.send(method, key, headers, body):
-            reply.drain_conn()
-        return reply is not None
+    def list(self, **query: str | int | None) -> Reply | None:
+        given = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
+        return self._send("GET", self._base, f"restype=container&comp=list&{given}", {}, None)
 
     def close(self) -> None:
-        self._pool.close()
+        self._http.close()
+
+    def _send(self, method: str, url: str, query: str, headers: Mapping[str, str], body: bytes | None) -> Reply | None:
+        if not self._direct:
+            return None
+        query = "&".join(filter(None, [query, self._sas]))
+        common = {"x-ms-version": self._version, "x-ms-date": formatdate(usegmt=True)}
+        request = HttpRequest(method, f"{url}?{query}" if query else url, {**common, **headers})
+        request.headers["Content-Length"] = str(len(body or b""))
+        self._sign(request)
+        reply = self._http.send(method, request.url, request.headers, body)
+        return reply if reply.succeeded else None
 
 
 def _signer(client: ContainerClient) -> Callable[[HttpRequest], object]:

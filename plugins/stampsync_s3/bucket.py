@@ -23,6 +23,7 @@ from stampsync.plugin import (
     Upload,
     redact,
 )
+from stampsync.plugin.http import Reply
 from stampsync_s3.shortcut import Shortcut
 
 _METADATA = "x-amz-meta-"
@@ -43,6 +44,8 @@ _STOPS_EVERY_FILE = {
 
 
 class S3Bucket(Bucket):
+    reads_spans = True
+
     def __init__(self, name: str, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
         self._name, self._connect = name, connect
         self._clients: tuple[Any, Shortcut] | None = None
@@ -63,25 +66,24 @@ class S3Bucket(Bucket):
 
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
         try:
-            headers = self._quickly("HEAD", key) or self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
+            quick = self._quickly("HEAD", key)
+            headers = quick.headers if quick else self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
         except Absent:
             return None
         named = {name.lower().removeprefix(_METADATA).replace("-", "_"): value for name, value in headers.items()}
-        return _entry(
-            key, int(named["content_length"]), named["etag"], parsedate_to_datetime(named["last_modified"])
-        ), named
+        modified = parsedate_to_datetime(named["last_modified"])
+        return _entry(key, int(named["content_length"]), named["etag"], modified), named
 
-    def get(self, key: str, identity: str | None = None) -> Iterator[bytes]:
-        with self._explained("get_object"):
-            if quick := self._connected()[1].send("GET", key):
-                etag, body, chunks = quick.headers["ETag"], quick, quick.stream(_CHUNK_BYTES, decode_content=False)
-            else:
-                reply = self.ask("get_object", Key=key)
-                etag, body, chunks = reply["ETag"], reply["Body"], reply["Body"].iter_chunks(_CHUNK_BYTES)
-            with contextlib.closing(body):
-                if identity and _etag(identity) != etag:
-                    raise NotReady("it was replaced")
-                yield from chunks
+    def get(self, key: str, identity: str | None = None, span: range | None = None) -> Iterator[bytes]:
+        wanted = {"Range": f"bytes={span[0]}-{span[-1]}"} if span else {}
+        if quick := self._quickly("GET", key, wanted):
+            _expect(identity, quick.headers["etag"])
+            yield from quick.chunks
+            return
+        reply = self.ask("get_object", Key=key, **wanted)
+        with self._explained("get_object"), contextlib.closing(reply["Body"]) as body:
+            _expect(identity, reply["ETag"])
+            yield from body.iter_chunks(_CHUNK_BYTES)
 
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
         metadata, checksum = _headers(metadata), _text(md5)
@@ -127,13 +129,10 @@ class S3Bucket(Bucket):
 
     def _quickly(
         self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes | None = None
-    ) -> Mapping[str, str] | None:
-        """Give the reply's headers, or None if the request must be made again by `ask`."""
+    ) -> Reply | None:
+        """Give None if the request must be made again by `ask`."""
         with self._explained(method):
-            if reply := self._connected()[1].send(method, key, headers, body):
-                reply.drain_conn()
-                return reply.headers
-            return None
+            return self._connected()[1].send(method, key, headers, body)
 
     def _connected(self) -> tuple[Any, Shortcut]:
         with self._connecting:
@@ -186,6 +185,8 @@ def _meaning(operation: str, code: str, status: int) -> type[StampsyncError]:
         return Unreachable
     if status == 412 or code == "ConditionalRequestConflict":
         return NotReady if operation == "delete_object" else NameTaken
+    if status == 416:  # A shorter object has taken its place.
+        return NotReady
     if code in ("404", "NoSuchKey", "NoSuchUpload"):
         return Absent
     return Damaged if code in ("BadDigest", "InvalidDigest") else StampsyncError
@@ -196,6 +197,11 @@ def _entry(key: str, size: int, etag: str, modified: dt.datetime) -> Entry:
     # An ETag alone would not tell today's empty marker file from yesterday's.
     identity = f"{etag}@{seconds}"
     return Entry(key, "file", size, seconds * 10**9, identity, changed_ns=seconds * 10**9, sees_writers=True)
+
+
+def _expect(identity: str | None, etag: str) -> None:
+    if identity and _etag(identity) != etag:
+        raise NotReady("it was replaced")
 
 
 def _etag(identity: str) -> str:

@@ -1,5 +1,6 @@
 """From a URL and a feed's options to a botocore client."""
 
+import datetime as dt
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 import botocore.session
 from botocore.config import Config
 from botocore.handlers import add_expect_header
+from botocore.utils import parse_timestamp
 from msgspec import Meta, Struct
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, parse_duration
@@ -47,6 +49,7 @@ def _connect(bucket: str, options: Options, settings: Settings, timeout: float) 
         session.set_credentials(options.access_key_id, options.secret_access_key, options.session_token)
     # Asking leave before sending a body would add a round trip to every file.
     session.unregister("before-call.s3", add_expect_header)
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     # Every body goes with a signed MD5, so hashing it twice more would add nothing.
     s3: dict[str, object] = {"payload_signing_enabled": False}
     if options.addressing_style != "auto":
@@ -67,3 +70,11 @@ def _connect(bucket: str, options: Options, settings: Settings, timeout: float) 
     region = options.region or os.environ.get("AWS_REGION")  # botocore itself reads only AWS_DEFAULT_REGION.
     client = session.create_client("s3", region, endpoint_url=options.endpoint_url, verify=ca_bundle, config=config)
     return client, Shortcut(client, session.get_credentials(), bucket, ca_bundle)
+
+
+def _parse_time(text: str) -> Any:
+    """botocore's own parser takes half of a listing's time."""
+    try:
+        return dt.datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return parse_timestamp(text)

@@ -19,3 +19,7 @@ def entry_of(path: str, attrs: SFTPAttrs) -> Entry:
     kind, size, modified = _KINDS.get(attrs.type, "other"), attrs.size or 0, attrs.mtime or 0
     mode = None if attrs.permissions is None else attrs.permissions & 0o777
     return Entry(path, kind, size, modified * 10**9, f"{kind}:{size}:{modified}", mode=mode)
+
+
+def is_folder(attrs: SFTPAttrs | None) -> bool:
+    return attrs is not None and attrs.type == FILEXFER_TYPE_DIRECTORY

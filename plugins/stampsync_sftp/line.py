@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Coroutine
-from concurrent.futures import CancelledError, Future
+import time
+from collections.abc import Awaitable, Coroutine
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any, TypeVar
 
 import asyncssh
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, explain
+from stampsync_sftp.loop import GatheringLoop
 
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, Result]
-LOST = asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection
+_LOST = asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection
 
 
 class Refused(StampsyncError):
@@ -31,7 +33,8 @@ class Line:
         self._server, self._timeout = server, timeout
         self.connection: asyncssh.SSHClientConnection | None = None
         self.dead = ""
-        self._lock, self._loop, self._closing = threading.RLock(), asyncio.new_event_loop(), asyncio.Event()
+        self._last_reply = 0.0
+        self._lock, self._loop, self._closing = threading.RLock(), GatheringLoop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="sftp", daemon=True)
         self._thread.start()
 
@@ -42,16 +45,29 @@ class Line:
         work.close()
         raise Unreachable(f"{self._server}: {self.dead}")
 
-    def wait(self, future: Future[Result], patience: float = 1) -> Result:
+    async def ask(self, request: Awaitable[Result]) -> Result:
+        """Await a request, and raise the contract's error for a refusal. `wait` deals with a lost connection."""
         try:
-            return future.result(self._timeout * patience)
+            return await request
         except (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath) as error:
             raise Absent(f"{self._server}: {error.reason}") from None
         except asyncssh.SFTPOpUnsupported as error:
             raise Unsupported(f"{self._server}: {error.reason}") from None
+        except asyncssh.SFTPError as error:
+            if isinstance(error, _LOST):
+                raise
+            raise Refused(f"{self._server}: the server answered '{error.reason}'") from None
+        finally:
+            self._last_reply = time.monotonic()
+
+    def wait(self, future: Future[Result], patience: float = 1) -> Result:
+        """Give up once no request at all has been answered for `patience` times the timeout."""
+        began, limit = time.monotonic(), self._timeout * patience
+        while not future.done() and (left := max(began, self._last_reply) + limit - time.monotonic()) > 0:
+            wait([future], left)
+        try:
+            return future.result(0)
         except (asyncssh.Error, OSError, CancelledError) as error:
-            if isinstance(error, asyncssh.SFTPError) and not isinstance(error, LOST):
-                raise Refused(f"{self._server}: the server answered '{error.reason}'") from None
             self.close(self._why(error))
             raise Unreachable(f"{self._server}: {self.dead}") from None
 

@@ -1,99 +1,157 @@
-"""SFTP requests for the workers' threads."""
+"""SFTP requests: coroutines for the connection's thread, and ways for a worker's thread to run them."""
 
+import asyncio
+import collections
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
+from typing import TypeVar
 
-import asyncssh
+from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPName
 
-from stampsync.plugin import Absent, StampsyncError
-from stampsync_sftp.line import LOST, Line, Result, Unsupported, Work
+from stampsync.plugin import Absent, StampsyncError, Unreachable
+from stampsync_sftp.line import Line, Refused, Result, Unsupported, Work
 
+Item = TypeVar("Item")
 CHUNK_BYTES = 1 << 20
-CHUNKS_AHEAD = 2
-ONE_REQUEST_BYTES = 32_000
-"""Every server takes this much at once. Such a file is handled in one trip to the connection's thread."""
+"""A file up to this size is handled whole, together with the rest of its batch."""
+_CHUNKS_IN_FLIGHT = 6
+_FILES_IN_FLIGHT = 24
+_ONE_REQUEST_BYTES = 32_000
 
 
 class Session:
-    """An SFTP session whose calls block, and raise the contract's errors."""
+    def __init__(self, line: Line, sftp: SFTPClient) -> None:
+        self.sftp, self.ask, self._line = sftp, line.ask, line
 
-    def __init__(self, line: Line, sftp: asyncssh.SFTPClient) -> None:
-        self.sftp, self.start, self.wait = sftp, line.start, line.wait
+    def start(self, work: Work[Result]) -> Callable[..., Result]:
+        """Give a function that waits for the result. It takes `patience`, as a multiple of the timeout."""
+        try:
+            future: Future[Result] = self._line.start(self.ask(work))
+        except Unreachable:
+            work.close()
+            raise
+        return partial(self._line.wait, future)
 
     def run(self, work: Work[Result], patience: float = 1) -> Result:
-        """Wait for the result, for up to `patience` times the timeout."""
-        return self.wait(self.start(work), patience)
+        return self.start(work)(patience)
 
     def attempt(self, work: Work[object]) -> None:
         """Clear up if the server lets us; a later run does if it does not."""
         with contextlib.suppress(StampsyncError):
             self.run(work)
 
-    def look(self, path: str, follow: bool = False) -> asyncssh.SFTPAttrs | None:
-        try:
-            return self.run(self.sftp.stat(path, follow_symlinks=follow))
-        except Absent:
-            return None
+    def each(self, work: Callable[[Item], Work[Result]], items: Sequence[Item]) -> list[Callable[[], Result]]:
+        """Work on several items at once. When all have ended, give a function for each that returns or raises."""
+        outcomes: dict[int, Result | StampsyncError] = {}
+        waiting = enumerate(items)
 
-    def names(self, folder: str) -> list[asyncssh.SFTPName[str]]:
+        async def lane() -> None:
+            for number, item in waiting:
+                try:
+                    outcomes[number] = await self.ask(work(item))
+                except StampsyncError as error:
+                    outcomes[number] = error
+
+        async def lanes() -> None:
+            await asyncio.gather(*(lane() for _ in items[:_FILES_IN_FLIGHT]))
+
+        try:
+            if items:
+                self.run(lanes())
+        except Unreachable as error:
+            outcomes = dict.fromkeys(range(len(items)), error) | outcomes
+        return [partial(_unwrap, outcomes[number]) for number in range(len(items))]
+
+    def in_order(self, works: Iterable[Work[Result]]) -> Iterator[Result]:
+        """Yield each result, starting a few ahead so that the line is never idle."""
+        started: collections.deque[Callable[[], Result]] = collections.deque()
+        for work in works:
+            started.append(self.start(work))
+            if len(started) == _CHUNKS_IN_FLIGHT:
+                yield started.popleft()()
+        while started:
+            yield started.popleft()()
+
+    def names(self, folder: str) -> list[SFTPName[str]]:
         listing = self.sftp.scandir(folder)
 
-        async def some() -> list[asyncssh.SFTPName[str]]:  # The timeout is for a reply, not for a huge folder.
+        async def some() -> list[SFTPName[str]]:  # The timeout is for a reply, not for a huge folder.
             return [name for _ in range(1000) if (name := await anext(listing, None))]
 
         names = itertools.chain.from_iterable(iter(lambda: self.run(some()), []))
         return [name for name in names if name.filename not in (".", "..")]
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
-        if size <= ONE_REQUEST_BYTES:
-            yield self.run(self._read_small(path, size))
+        if size <= CHUNK_BYTES:
+            yield self.run(self.read_whole(path, size))
             return
-        file = self.run(self.open(path, "rb"))
+        file = self.run(self.open(path, "rb", size))
         try:
-            yield from self.chunks(file, size)
+            offsets = range(0, size, CHUNK_BYTES)
+            yield from self.in_order(self.read_at(file, at, min(CHUNK_BYTES, size - at)) for at in offsets)
         finally:
             self.attempt(file.close())
 
-    async def open(self, path: str, mode: str, permissions: int | None = None) -> asyncssh.SFTPClientFile:
-        return await self.sftp.open(path, mode, asyncssh.SFTPAttrs(permissions=permissions))
-
-    def chunks(self, file: asyncssh.SFTPClientFile, size: int) -> Iterator[bytes]:
-        """Yield the first `size` bytes, asking ahead so that the line is never idle."""
-        asked: list[Future[bytes]] = []
-        for offset in range(0, size, CHUNK_BYTES):
-            asked.append(self.start(file.read(min(CHUNK_BYTES, size - offset), offset)))
-            if len(asked) > CHUNKS_AHEAD:
-                yield self.wait(asked.pop(0))
-        yield from map(self.wait, asked)
-
     def flush(self, paths: set[str]) -> None:
-        """Flush files and folders, where the server can. OpenSSH opens a folder like any file."""
-        while paths:
-            with contextlib.suppress(Absent, Unsupported):
-                self.run(self._fsync(paths.pop()))
+        for flushed in self.each(self.fsync, list(paths)):
+            flushed()
+        paths.clear()
 
-    async def _read_small(self, path: str, size: int) -> bytes:
-        async with self.sftp.open(path, "rb", block_size=None) as file:
-            return await read_small(file, size)
-
-    async def _fsync(self, path: str) -> None:
+    async def look(self, path: str, follow: bool = False) -> SFTPAttrs | None:
         try:
-            file = await self.sftp.open(path, "rb")
-        except asyncssh.SFTPError as error:
-            if isinstance(error, LOST):
-                raise
-            raise Unsupported(error.reason) from None
+            return await self.ask(self.sftp.stat(path, follow_symlinks=follow))
+        except Absent:
+            return None
+
+    async def open(self, path: str, mode: str, size: int, permissions: int | None = None) -> SFTPClientFile:
+        """Every server takes a small file in one request, which spares it asyncssh's machinery for blocks."""
+        attrs, blocks = SFTPAttrs(permissions=permissions), None if size <= _ONE_REQUEST_BYTES else -1
+        return await self.ask(self.sftp.open(path, mode, attrs, block_size=blocks))
+
+    async def read_whole(self, path: str, size: int) -> bytes:
+        file = await self.open(path, "rb", size)
+        try:
+            return await self.read_at(file, 0, size)
+        finally:
+            await file.close()
+
+    async def read_at(self, file: SFTPClientFile, offset: int, size: int) -> bytes:
+        data = b""
+        while len(data) < size:  # A server may give less than it was asked for.
+            more: bytes = await self.ask(file.read(size - len(data), offset + len(data)))
+            if not more:
+                break
+            data += more
+        return data
+
+    async def fsync(self, path: str) -> None:
+        """Flush a file or folder, where the server can. OpenSSH opens a folder like any file."""
+        try:
+            file = await self.open(path, "rb", 0)
+        except (Absent, Refused):
+            return
         async with file:
-            await file.fsync()
+            with contextlib.suppress(Unsupported):
+                await self.ask(file.fsync())
 
 
-async def read_small(file: asyncssh.SFTPClientFile, size: int) -> bytes:
-    data = b""
-    while len(data) < size:  # A server may give less than it was asked for.
-        more: bytes = await file.read(size - len(data), len(data))
-        if not more:
-            break
-        data += more
-    return data
+class Once:
+    """Runs a coroutine once for each key, however many files of a batch wait for it."""
+
+    def __init__(self, work: Callable[[str], Work[object]]) -> None:
+        self._work = work
+        self.started: dict[str, asyncio.Task[object]] = {}
+
+    async def __call__(self, key: str) -> None:
+        if key not in self.started:
+            self.started[key] = asyncio.create_task(self._work(key))
+        await self.started[key]
+
+
+def _unwrap(outcome: Result | StampsyncError) -> Result:
+    if isinstance(outcome, StampsyncError):
+        raise outcome
+    return outcome

@@ -15,14 +15,18 @@ from stampsync.plugin import (
     Unreachable,
     hideout_date,
 )
-from stampsync_sftp.destination import SftpDestination, Stagings
+from stampsync_sftp.destination import SftpDestination
 from stampsync_sftp.entries import entry_of
 from stampsync_sftp.line import Refused
-from stampsync_sftp.link import Link
+from stampsync_sftp.link import SESSIONS, Link
 from stampsync_sftp.source import SftpSource
+from stampsync_sftp.staging import Stagings
 
 
 class SftpStore(Store):
+    workers = SESSIONS
+    batch_files = 128
+
     def __init__(self, url: str, settings: Settings) -> None:
         self._link = Link(url, settings)
         path = self._link.path.rstrip("/")
@@ -42,7 +46,8 @@ class SftpStore(Store):
             yield Entry(f"{folder}/{name.filename}", "other") if "/" in name.filename else entry
 
     def stat(self, path: str) -> Entry | None:
-        attrs = self._link.session().look(posixpath.join(self._root, path) if path else self._root, follow=not path)
+        session = self._link.session()
+        attrs = session.run(session.look(posixpath.join(self._root, path) if path else self._root, follow=not path))
         return entry_of(path, attrs) if attrs else None
 
     def read(self, path: str) -> Iterator[bytes]:
@@ -62,7 +67,7 @@ class SftpStore(Store):
     def as_destination(self, owner: str, files: int) -> Iterator[Destination]:
         session = self._link.session(own=True)
         with self._stagings.shared(session, owner) as staging:
-            yield SftpDestination(session, self._root, staging, self._link.options.trust_server)
+            yield SftpDestination(self._link, session, self._root, staging)
 
     def sweep(self, owner: str) -> None:
         self._stagings.sweep(self._link.session(), owner)

@@ -8,7 +8,7 @@ Each flush stands between two things that a power cut must not reorder:
 import contextlib
 import datetime as dt
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from stampsync.engine.moves import Move, Result, Route, receipt_for
 from stampsync.ledger.receipts import Outcome, Receipt, pack
@@ -19,6 +19,7 @@ from stampsync.plugin import (
     NameTaken,
     NotReady,
     Payload,
+    Replies,
     Source,
     StampsyncError,
     Store,
@@ -30,6 +31,7 @@ from stampsync.plugin import (
 from stampsync.plugin.payload import hasher
 from stampsync.rules.names import check_length, versioned
 
+Reply = TypeVar("Reply")
 _NAMING_ROUNDS = 8
 LONG_FILE = 8 << 20
 """From this size on, a file reports progress, and can be interrupted."""
@@ -110,7 +112,7 @@ class _Batch:
 
     def run(self) -> None:
         try:
-            self._each(self._claim_and_stage)
+            self._claim_and_stage_all()
             self._source.flush()  # A claim that a power cut took back would forget its date.
             self._target.flush()
             self._publish_all()
@@ -123,22 +125,28 @@ class _Batch:
         if not self._route.keep_source:
             self._remove_all()
 
-    def _each(self, action: Callable[[_Item], None]) -> None:
-        """Act on each file that has no outcome yet. One that fails goes back, and the rest go on."""
-        for item in self._items:
-            if not item.result.outcome:
+    def _each(
+        self, action: Callable[[_Item, Callable[[], Reply]], None], items: list[_Item], replies: Replies[Reply]
+    ) -> None:
+        """Act on a store's reply for each file. One that fails goes back, and the rest go on."""
+        with contextlib.closing(replies):
+            for item, reply in zip(items, replies, strict=True):
                 try:
-                    action(item)
+                    action(item, reply)
                 except Exception as error:
-                    item.result = _result_of(error)
-                    self._give_up(item)
+                    self._fail(item, error)
                     if isinstance(error, Unreachable):
                         raise
 
-    def _claim_and_stage(self, item: _Item) -> None:
+    def _claim_and_stage_all(self) -> None:
+        keep, moves = self._route.keep_source, (item.move for item in self._items)
+        wanted = [(move.entry, None if keep else self._hideout(move.date)) for move in moves]
+        self._each(self._stage, self._items, self._source.claim_all(wanted))
+
+    def _stage(self, item: _Item, claimed: Callable[[], Claim]) -> None:
         move, result = item.move, item.result
         try:
-            item.claim = self._source.claim(move.entry, None if self._route.keep_source else self._hideout(move.date))
+            item.claim = claimed()
         except Absent:
             result.outcome = "gone"
             return
@@ -191,17 +199,21 @@ class _Batch:
 
     def _publish_all(self) -> None:
         """A name that turns out to be taken is chosen again, under a new intent."""
+        unnamed = self._items
         for _ in range(_NAMING_ROUNDS):
-            if all(item.result.outcome for item in self._items):
+            if not (unnamed := [item for item in unnamed if not item.result.outcome]):
                 return
             intended = (item for item in self._items if item.result.outcome in ("", item.arrival))
             self._journal.intend(pack([item.receipt(item.arrival) for item in intended] + self._in_doubt))
-            self._each(self._publish)
-        self._each(_lose_the_race)
+            copies = [(item.staged, versioned(item.move.name or "", item.result.version)) for item in unnamed]
+            self._each(self._publish, unnamed, self._target.publish_all(copies))
+        for item in unnamed:
+            if not item.result.outcome:
+                self._fail(item, StampsyncError(f"another program keeps taking the names of {item.move.name}"))
 
-    def _publish(self, item: _Item) -> None:
+    def _publish(self, item: _Item, published: Callable[[], None]) -> None:
         try:
-            self._target.publish(item.staged, versioned(item.move.name or "", item.result.version))
+            published()
         except NameTaken:
             self._choose_version(item)
         except Exception:  # It may have got its name all the same, so its intent stays open.
@@ -220,13 +232,13 @@ class _Batch:
             item.recorded = bool(item.row)
 
     def _remove_all(self) -> None:
-        removed, trouble = [], None
-        for item in self._items:
-            if item.recorded:
+        items, removed, trouble = [item for item in self._items if item.recorded], [], None
+        with contextlib.closing(self._source.remove_all([item.claim for item in items])) as replies:
+            for item, remove in zip(items, replies, strict=True):
                 try:
                     if trouble:  # Each further try would wait out the same timeout.
                         raise trouble
-                    self._source.remove(item.claim)
+                    remove()
                     removed.append(item.row)
                 except NotReady as error:
                     item.result.stays, item.result.reason = "waiting", f"{error}, so it is a new arrival"
@@ -240,6 +252,10 @@ class _Batch:
         if removed:
             self._source.flush()  # A claim that came back after a later version would pass for the latest.
             self._journal.removed(removed)
+
+    def _fail(self, item: _Item, error: Exception) -> None:
+        item.result = Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))
+        self._give_up(item)
 
     def _give_up(self, item: _Item) -> None:
         self._discard(item)
@@ -291,11 +307,3 @@ def _matching(chunks: Iterator[bytes], checksum: str) -> Iterator[bytes]:
         yield chunk
     if state.hexdigest() != digest:
         raise NotReady("it no longer matches its checksum file")
-
-
-def _lose_the_race(item: _Item) -> None:
-    raise StampsyncError(f"another program keeps taking the names of {item.move.name}")
-
-
-def _result_of(error: Exception) -> Result:
-    return Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))

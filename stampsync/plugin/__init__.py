@@ -20,7 +20,7 @@ from stampsync.plugin.notifiers import Digest, Notifier
 from stampsync.plugin.payload import Payload, checksum_of
 from stampsync.plugin.settings import Settings, parse_duration, parse_size
 from stampsync.plugin.steps import DATE_FIELDS, FILE_FIELDS, Delivered, Done, Job, Parked, Step
-from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Source, Store
+from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Replies, Source, Store
 from stampsync.plugin.templates import Template
 from stampsync.plugin.text import counted, printable, redact, suggest, valid_unicode
 
@@ -51,6 +51,7 @@ __all__ = [
     "Parked",
     "Payload",
     "PluginError",
+    "Replies",
     "Settings",
     "Source",
     "StampsyncError",

@@ -6,14 +6,22 @@ A backend holds no policy. It never turns "cannot reach" into "absent".
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from stampsync.plugin.payload import Payload
+
+Result = TypeVar("Result")
+Replies = Generator[Callable[[], Result], None, None]
+"""A function for each file, in order, that returns or raises as the method for one file does.
+
+Closing the generator gives up the files that were not reached, and waits for those that are under way.
+"""
 
 
 class Entry(Struct, gc=False):
@@ -53,6 +61,10 @@ class Source(ABC):
         """
         return Claim(entry)
 
+    def claim_all(self, wanted: Sequence[tuple[Entry, str | None]]) -> Replies[Claim]:
+        """Override it to overlap round trips. When closed early, put back what was hidden and not handed over."""
+        return (partial(self.claim, entry, hideout) for entry, hideout in wanted)
+
     @abstractmethod
     def read_claimed(self, claim: Claim) -> Iterator[bytes]:
         """Yield the claimed version's bytes, or raise `NotReady`, at the latest after the last chunk."""
@@ -60,6 +72,10 @@ class Source(ABC):
     @abstractmethod
     def remove(self, claim: Claim) -> None:
         """Remove the claimed version and no other, or raise `NotReady`. One that is gone already is no error."""
+
+    def remove_all(self, claims: Sequence[Claim]) -> Replies[None]:
+        """Override it to overlap round trips."""
+        return (partial(self.remove, claim) for claim in claims)
 
     def release(self, claim: Claim) -> None:
         """Put a hidden file back, or raise `NameTaken`."""
@@ -91,6 +107,10 @@ class Destination(ABC):
 
         After `NameTaken` it is called again with another path, which differs from the one given to `stage`.
         """
+
+    def publish_all(self, copies: Sequence[tuple[Any, str]]) -> Replies[None]:
+        """Override it to overlap round trips."""
+        return (partial(self.publish, staged, path) for staged, path in copies)
 
     @abstractmethod
     def discard(self, staged: Any) -> None:

@@ -1,0 +1,117 @@
+"""The keys under one prefix of a bucket: listing them, and taking them as a source."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from msgspec import structs
+
+from stampsync.plugin.buckets.contract import PART_BYTES, Bucket
+from stampsync.plugin.buckets.delivery import PARTS_IN_FLIGHT, Delivery
+from stampsync.plugin.buckets.overlap import ahead, at_once
+from stampsync.plugin.buckets.probes import Probes
+from stampsync.plugin.errors import Absent, ConfigError, NotReady, StampsyncError
+from stampsync.plugin.storage import Claim, Destination, Entry, Replies, Source, Store
+
+_SPANS_IN_FLIGHT = 3
+
+
+class _Fetched(Claim):
+    chunks: Sequence[bytes] = ()
+
+
+class BucketStore(Store, Source):
+    """With `trust_server`, the server is assumed to obey conditions."""
+
+    workers = 4
+    batch_files = 128
+
+    def __init__(self, location: str, bucket: Bucket, root: str, trust_server: bool = False) -> None:
+        if root and not bucket.can_name(root):
+            raise ConfigError(f"the path in {location} cannot be used: look for '//', '.' or '..'")
+        self.location, self.bucket = location, bucket
+        self.prefix = f"{root}/" if root else ""
+        self._probes = Probes(bucket, trust_server)
+        self._parts_in_flight = threading.BoundedSemaphore(PARTS_IN_FLIGHT)
+
+    def key(self, path: str) -> str:
+        key = self.prefix + path if path else self.prefix[:-1]
+        if not self.bucket.can_name(key):
+            raise StampsyncError(f"{self.location} cannot hold a file of this name")
+        return key
+
+    def list(self, folder: str) -> Iterator[Entry]:
+        prefix, exists = f"{self.key(folder)}/" if folder else self.prefix, not folder
+        for entry in self.bucket.list(prefix):
+            exists, key = True, entry.path
+            if not entry.size and (key == prefix or key.endswith("_$folder$")):
+                continue  # Consoles and Hadoop make these to stand for a folder.
+            if entry.kind == "folder":
+                key = key[:-1]
+            kind = entry.kind if self.bucket.can_name(key) else "other"
+            yield structs.replace(entry, path=key.removeprefix(self.prefix), kind=kind)
+        # A Data Lake folder exists with no key under it.
+        if not exists and self.stat(folder) != Entry(folder, "folder"):
+            raise Absent(f"there is no folder {self.location}/{folder}")
+
+    def stat(self, path: str) -> Entry | None:
+        key = self.key(path) if path or self.prefix else ""
+        if key and (found := self.bucket.head(key)):
+            return structs.replace(found[0], path=path)
+        # Unlike a HEAD, a listing tells a missing key from a missing bucket.
+        holds_keys = any(self.bucket.list(key and f"{key}/", page=1))
+        return Entry(path, "folder") if holds_keys or not key else None
+
+    def read(self, path: str) -> Iterator[bytes]:
+        return self.bucket.get(self.key(path))
+
+    def as_source(self) -> AbstractContextManager[Source]:
+        return contextlib.nullcontext(self)
+
+    def claim_all(self, wanted: Sequence[tuple[Entry, str | None]]) -> Replies[Claim]:
+        return at_once(self._fetch_if_small, [entry for entry, _ in wanted])
+
+    def read_claimed(self, claim: Claim) -> Iterator[bytes]:
+        entry = claim.entry
+        if isinstance(claim, _Fetched):
+            return iter(claim.chunks)
+        if entry.size > PART_BYTES and self.bucket.reads_spans:
+            return self._read_in_spans(entry)
+        return self.bucket.get(self.key(entry.path), entry.identity)
+
+    def remove(self, claim: Claim) -> None:
+        key, identity = self.key(claim.entry.path), claim.entry.identity
+        # Always the same key, so that the next probe clears up after a killed one.
+        self._probes.demand_conditional_delete(f"{self.prefix}.stampsync-probe")
+        if self._probes.trusted and (found := self.bucket.head(key)) and found[0].identity != identity:
+            raise NotReady("it was replaced")
+        with contextlib.suppress(Absent):
+            self.bucket.delete(key, identity)
+
+    def remove_all(self, claims: Sequence[Claim]) -> Replies[None]:
+        return at_once(self.remove, claims)
+
+    def as_destination(self, owner: str, files: int) -> AbstractContextManager[Destination]:
+        delivery = Delivery(self.bucket, self.key, self._scratch(owner), self._probes, self._parts_in_flight)
+        return contextlib.nullcontext(delivery)
+
+    def sweep(self, owner: str) -> None:
+        for entry in self.bucket.list(self._scratch(owner)):
+            self.bucket.purge(entry.path)
+
+    def close(self) -> None:
+        self.bucket.close()
+
+    def _scratch(self, owner: str) -> str:
+        return f"{self.prefix}.stampsync-{owner}-"
+
+    def _fetch_if_small(self, entry: Entry) -> Claim:
+        claim = Claim(entry)
+        return _Fetched(entry, chunks=tuple(self.read_claimed(claim))) if entry.size <= PART_BYTES else claim
+
+    def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
+        key, offsets = self.key(entry.path), range(entry.size)
+        spans = (offsets[start : start + PART_BYTES] for start in offsets[::PART_BYTES])
+        for chunks in ahead(lambda span: tuple(self.bucket.get(key, entry.identity, span)), spans, _SPANS_IN_FLIGHT):
+            yield from chunks
