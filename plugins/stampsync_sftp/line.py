@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import asyncssh
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, explain
-from stampsync_sftp.loop import GatheringLoop
+from stampsync_sftp.tuning import GatheringLoop
 
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, Result]
@@ -30,7 +30,7 @@ class Line:
     """Once it has failed or been closed, all work on it fails at once."""
 
     def __init__(self, server: str, timeout: float) -> None:
-        self._server, self._timeout = server, timeout
+        self._server, self.timeout = server, timeout
         self.connection: asyncssh.SSHClientConnection | None = None
         self.dead = ""
         self._last_reply = 0.0
@@ -62,7 +62,7 @@ class Line:
 
     def wait(self, future: Future[Result], patience: float = 1) -> Result:
         """Give up once no request at all has been answered for `patience` times the timeout."""
-        began, limit = time.monotonic(), self._timeout * patience
+        began, limit = time.monotonic(), self.timeout * patience
         while not future.done() and (left := max(began, self._last_reply) + limit - time.monotonic()) > 0:
             wait([future], left)
         try:
@@ -94,7 +94,7 @@ class Line:
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
             return "its host key is not in known_hosts, or has changed; check the fingerprint with its owner"
         if isinstance(error, TimeoutError):
-            return f"no answer within {self._timeout:g} s"
+            return f"no answer within {self.timeout:g} s"
         if isinstance(error, asyncssh.Error):
             return error.reason
         file = getattr(error, "filename", None)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from stampsync.plugin import Absent, ConfigError, Settings, Unreachable, parse_duration
 from stampsync_sftp.line import Line, Refused
 from stampsync_sftp.session import Session
+from stampsync_sftp.tuning import drop_decoys
 
 _URL = re.compile(
     r"\w+://((?P<user>[^/:]+?)(:(?P<password>[^/]*))?@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+])(:(?P<port>\d{1,5}))?"
@@ -31,6 +32,7 @@ class Options(Struct):
     ssh_config: str | None = None
     timeout: str | float = "60s"
     trust_server: bool = False
+    run_commands: bool = True
 
 
 class Link:
@@ -98,4 +100,6 @@ class Link:
         given["known_hosts"] = resolved.known_hosts or b""
         if not resolved.config.get("Ciphers"):
             given["encryption_algs"] = _FAST_CIPHERS_FIRST
-        return await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, **given)
+        connection = await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, max_pktsize=1 << 17, **given)
+        drop_decoys(connection)
+        return connection

@@ -17,23 +17,22 @@ from stampsync_sftp.line import Line, Refused, Result, Unsupported, Work
 Item = TypeVar("Item")
 CHUNK_BYTES = 1 << 20
 """A file up to this size is handled whole, together with the rest of its batch."""
-_CHUNKS_IN_FLIGHT = 6
+_CHUNKS_IN_FLIGHT = 4
 _FILES_IN_FLIGHT = 24
-_ONE_REQUEST_BYTES = 32_000
 
 
 class Session:
     def __init__(self, line: Line, sftp: SFTPClient) -> None:
-        self.sftp, self.ask, self._line = sftp, line.ask, line
+        self.sftp, self.ask, self.line = sftp, line.ask, line
 
     def start(self, work: Work[Result]) -> Callable[..., Result]:
         """Give a function that waits for the result. It takes `patience`, as a multiple of the timeout."""
         try:
-            future: Future[Result] = self._line.start(self.ask(work))
+            future: Future[Result] = self.line.start(self.ask(work))
         except Unreachable:
             work.close()
             raise
-        return partial(self._line.wait, future)
+        return partial(self.line.wait, future)
 
     def run(self, work: Work[Result], patience: float = 1) -> Result:
         return self.start(work)(patience)
@@ -88,12 +87,14 @@ class Session:
         if size <= CHUNK_BYTES:
             yield self.run(self.read_whole(path, size))
             return
-        file = self.run(self.open(path, "rb", size))
+        file = self.run(self.open(path, "rb"))
         try:
-            offsets = range(0, size, CHUNK_BYTES)
-            yield from self.in_order(self.read_at(file, at, min(CHUNK_BYTES, size - at)) for at in offsets)
+            yield from self.chunks(file, size)
         finally:
             self.attempt(file.close())
+
+    def chunks(self, file: SFTPClientFile, size: int) -> Iterator[bytes]:
+        return self.in_order(self.read_at(file, *span) for span in spans(0, size, CHUNK_BYTES))
 
     def flush(self, paths: set[str]) -> None:
         for flushed in self.each(self.fsync, list(paths)):
@@ -106,19 +107,22 @@ class Session:
         except Absent:
             return None
 
-    async def open(self, path: str, mode: str, size: int, permissions: int | None = None) -> SFTPClientFile:
-        """Every server takes a small file in one request, which spares it asyncssh's machinery for blocks."""
-        attrs, blocks = SFTPAttrs(permissions=permissions), None if size <= _ONE_REQUEST_BYTES else -1
-        return await self.ask(self.sftp.open(path, mode, attrs, block_size=blocks))
+    async def open(self, path: str, mode: str, permissions: int | None = None) -> SFTPClientFile:
+        """Each read or write is one request. asyncssh would split them itself, but copies the bytes twice more."""
+        return await self.ask(self.sftp.open(path, mode, SFTPAttrs(permissions=permissions), block_size=None))
 
     async def read_whole(self, path: str, size: int) -> bytes:
-        file = await self.open(path, "rb", size)
+        file = await self.open(path, "rb")
         try:
             return await self.read_at(file, 0, size)
         finally:
             await file.close()
 
     async def read_at(self, file: SFTPClientFile, offset: int, size: int) -> bytes:
+        pieces = spans(offset, size, self.sftp.limits.max_read_len)
+        return b"".join(await together([self.read_piece(file, *piece) for piece in pieces]))
+
+    async def read_piece(self, file: SFTPClientFile, offset: int, size: int) -> bytes:
         data = b""
         while len(data) < size:  # A server may give less than it was asked for.
             more: bytes = await self.ask(file.read(size - len(data), offset + len(data)))
@@ -130,7 +134,7 @@ class Session:
     async def fsync(self, path: str) -> None:
         """Flush a file or folder, where the server can. OpenSSH opens a folder like any file."""
         try:
-            file = await self.open(path, "rb", 0)
+            file = await self.open(path, "rb")
         except (Absent, Refused):
             return
         async with file:
@@ -149,6 +153,15 @@ class Once:
         if key not in self.started:
             self.started[key] = asyncio.create_task(self._work(key))
         await self.started[key]
+
+
+def spans(offset: int, size: int, most: int) -> Iterator[tuple[int, int]]:
+    """Cut a stretch of a file into offsets and sizes."""
+    return ((offset + start, min(most, size - start)) for start in range(0, size, most))
+
+
+async def together(works: list[Work[Result]]) -> list[Result]:
+    return [await works[0]] if len(works) == 1 else await asyncio.gather(*works)
 
 
 def _unwrap(outcome: Result | StampsyncError) -> Result:

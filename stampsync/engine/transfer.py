@@ -290,6 +290,7 @@ class _Batch:
         return Payload(chunks, entry.size, algorithm, entry.modified_ns, self._route.mode or entry.mode)
 
     def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        bytes(16 << 20)
         for chunk in chunks:
             self._journal.advanced(len(chunk))
             yield chunk

@@ -1,16 +1,25 @@
-"""An event loop whose sockets send all that one turn wrote in a single system call.
-
-asyncssh makes two calls for each packet. Gathered, small files take half the time and uploads two thirds.
-"""
+"""Two savings on each packet, without which asyncssh's one thread is the limit of every transfer."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any
 
-_ENOUGH_BYTES = 1 << 18
+from asyncssh import SSHClientConnection
+from asyncssh.constants import MSG_IGNORE
+
+_ENOUGH_BYTES = 1 << 17
+
+
+def drop_decoys(connection: SSHClientConnection) -> None:
+    """asyncssh puts an empty packet before each real one. Only CBC ciphers gain by it, and OpenSSH sends none."""
+    send = getattr(connection, "_send_packet", None)
+    if send and "cbc" not in connection.get_extra_info("send_cipher"):
+        vars(connection)["_send_packet"] = lambda kind, *rest, **named: kind == MSG_IGNORE or send(kind, *rest, **named)
 
 
 class GatheringLoop(asyncio.SelectorEventLoop):
+    """Its sockets send what one turn of the loop wrote in one system call."""
+
     async def create_connection(self, *arguments: Any, **options: Any) -> Any:
         transport: Any
         transport, protocol = await super().create_connection(*arguments, **options)
