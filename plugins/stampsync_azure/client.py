@@ -48,7 +48,8 @@ def open_store(url: str, settings: Settings) -> BucketStore:
         parts["container"], lambda: _connect(parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
     )
     store = BucketStore(url, container, parts["root"] or "", options.trust_server)
-    store.canonical = f"az://{_account_in_use(options)}/{parts['container']}/{store.prefix}"
+    if account := _account_in_use(options):
+        store.canonical = f"az://{account}/{parts['container']}/{store.prefix}"
     return store
 
 

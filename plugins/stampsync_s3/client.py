@@ -40,7 +40,16 @@ def open_store(url: str, settings: Settings) -> BucketStore:
     if not (timeout := parse_duration(options.timeout)):
         raise ConfigError("timeout: it must be more than 0")
     bucket = S3Bucket(name, lambda: _connect(name, options, settings, timeout))
-    return BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
+    store = BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
+    store.canonical = f"s3://{_server(options)}/{name}/{store.prefix}"
+    return store
+
+
+def _server(options: Options) -> str:
+    """Name the space in which a bucket's name is unique. All of Amazon's endpoints share one."""
+    url = options.endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or ""
+    address = url.lower().rpartition("://")[2].rstrip("/")
+    return "" if "amazonaws.com" in address else address
 
 
 def _connect(bucket: str, options: Options, settings: Settings, timeout: float) -> tuple[Any, Shortcut]:

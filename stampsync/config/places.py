@@ -10,11 +10,12 @@ from stampsync.plugin import ConfigError, Store
 def path_within(inner: Store | Path, outer: Store) -> str | None:
     """Give the prefix under `outer` at which `inner` lies: "" if they are one place, None if it is elsewhere."""
     path = inner if isinstance(inner, Path) else inner.local_path
-    location = str(inner) if isinstance(inner, Path) else inner.location
-    for pair in ((location, outer.location), (getattr(inner, "canonical", ""), outer.canonical)):
-        here, there = (f"{place.rstrip('/')}/" for place in pair)
-        if all(pair) and here.startswith(there):
-            return here.removeprefix(there)
+    places = str(inner) if isinstance(inner, Path) else inner.location, outer.location
+    if isinstance(inner, Store) and inner.canonical and outer.canonical:
+        places = inner.canonical, outer.canonical
+    here, there = (f"{place.rstrip('/')}/" for place in places)
+    if here.startswith(there):
+        return here.removeprefix(there)
     if path and outer.local_path:  # A bind mount, or another letter case, gives one folder two paths.
         for folder in (path, *path.parents):
             with contextlib.suppress(OSError):

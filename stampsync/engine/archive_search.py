@@ -9,6 +9,7 @@ from stampsync.engine.scan import Scan
 from stampsync.ledger import Ledger
 from stampsync.plugin import Unreachable
 from stampsync.rules.dates import path_date
+from stampsync.rules.names import unversioned
 from stampsync.rules.patterns import Pattern
 from stampsync.rules.roster import Key, archive_regex
 
@@ -58,6 +59,6 @@ class ArchiveSearch:
 
     def _is_another_feeds(self, path: str) -> bool:
         """Feeds may share a destination, and one's file must not hide that the other's is missing."""
-        feed, first_version = self._feed, re.sub(r"_v\d+(?=(\.\w+)*$)", "", path)
+        feed = self._feed
         route = self._ledger.route(feed.name, feed.source.location, feed.destination.location)
-        return any(owner != feed.name for _, owner, _ in self._ledger.files.holders(route, [first_version]).values())
+        return any(owner != feed.name for _, owner, _ in self._ledger.files.holders(route, unversioned(path)).values())

@@ -1,7 +1,6 @@
 """Reading the archives back, against the ledger."""
 
 import datetime as dt
-import re
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,7 @@ from stampsync.ledger.history import Arrival, Search
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of
 from stampsync.rules.dates import folder_date, path_date
-from stampsync.rules.names import versioned
+from stampsync.rules.names import unversioned, versioned
 
 Verdict = Literal["intact", "changed", "absent", "unrecorded", "failed"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -134,7 +133,7 @@ class Audit:
             # A running delivery has an intent before it has a name, and a row before it loses the intent.
             intents = [one for route in routes for _, some in records.ledger.files.open_intents(route) for one in some]
             known = {versioned(one.name or "", one.version) for one in intents}
-            names = [name for entry in entries for name in _first_names(entry.path)]
+            names = [name for entry in entries for name in unversioned(entry.path)]
             known |= records.history.paths_named(routes, names)
             for entry in entries:
                 if entry.path in known or (location := located(store, entry.path)) in others:
@@ -146,11 +145,6 @@ class Audit:
 
     def _is_asked(self, date: dt.date | None) -> bool:
         return self._dates is None or (date is not None and date in self._dates)
-
-
-def _first_names(path: str) -> list[str]:
-    """List the names that a path may be a version of."""
-    return [path, *(path[: found.start()] + path[found.end() :] for found in re.finditer(r"_v\d+(?=\.|\Z)", path))]
 
 
 def _batches(copies: Iterable[Arrival], most_files: int) -> Iterator[list[Arrival]]:

@@ -103,5 +103,9 @@ class Run:
             )
 
 
+def prefix_of(store: Store) -> str:
+    return f"{store.location.rstrip('/')}/"
+
+
 def located(store: Store, path: str) -> str:
-    return f"{store.location.rstrip('/')}/{path}" if path else store.location
+    return prefix_of(store) + path if path else store.location

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from stampsync.engine.context import located
+from stampsync.engine.context import prefix_of
 from stampsync.engine.crew import Batch
 from stampsync.engine.journal import Books
 from stampsync.engine.memory import Memory
@@ -26,8 +26,8 @@ class Outcomes:
         self._memory, self._scope = memory, scope
         subjects = list(scope.paths) if scope and not scope.folders else None
         self._problems = ProblemLog(self._run, self._feed.name, "file", subjects)
-        self._source_prefix = located(self._feed.source, "-")[:-1]
-        self._archive_prefix = located(self._feed.destination, "-")[:-1]
+        self._source_prefix = prefix_of(self._feed.source)
+        self._archive_prefix = prefix_of(self._feed.destination)
         self.sidecars: Sidecars | None = None
         self.reported_rows: set[int] = set()
         """Deliveries that this pass finished for a crashed run, and has reported."""

@@ -13,7 +13,7 @@ from stampsync.engine.moves import Move, Result
 from stampsync.engine.outcomes import Outcomes
 from stampsync.engine.plan import Planner, Unsettled
 from stampsync.engine.rehearsal import rehearse
-from stampsync.engine.scan import Scan, Scope, in_chunks
+from stampsync.engine.scan import Scan, Scope, in_chunks, look_again
 from stampsync.local.lock import Stopped, take_turn
 from stampsync.plugin import Entry, Event, PluginError, Unreachable, counted, explain
 
@@ -136,8 +136,7 @@ class Pass:
         self._run.observer.note(f"{self._feed.name}: waiting {math.ceil(seconds)} s for {files} to settle")
         self._run.stop.wait(seconds + 0.01)
         self._check_going()
-        current = (self._feed.source.stat(entry.path) for entry, _ in deferred)
-        yield from self._plan((entry for entry in current if entry and entry.kind != "folder"), again=True)
+        yield from self._plan(look_again(self._feed.source, (entry.path for entry, _ in deferred)), again=True)
 
     def _ended(self, batches: Iterable[Batch]) -> Iterator[Event]:
         """Let a crew send what it has gathered, and report the batches that have ended."""

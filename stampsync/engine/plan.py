@@ -74,7 +74,7 @@ class Planner:
             match = self._select(entry, path)
             if match is None:
                 continue
-            if row and keeps and row.changed_ns == entry.changed_ns and row.identity == entry.identity:
+            if row and keeps and row.is_as(entry):
                 self.unchanged.append(path)
                 continue
             if self.sidecars and not again:

@@ -9,7 +9,7 @@ from functools import cached_property
 from stampsync.config import Feed
 from stampsync.engine.archive_search import ArchiveSearch
 from stampsync.engine.attendance import STATES, Attendance, Day, State
-from stampsync.engine.context import Dates, located
+from stampsync.engine.context import Dates, prefix_of
 from stampsync.engine.records import Records
 from stampsync.engine.survey import KINDS, Listing, Stuck, Survey
 from stampsync.plugin import ConfigError
@@ -109,7 +109,7 @@ class FeedStatus:
         import difflib
 
         feed, keys = self.feed, self.attendance.keys
-        path = stray.subject.removeprefix(located(feed.source, "-")[:-1]).casefold()
+        path = stray.subject.removeprefix(prefix_of(feed.source)).casefold()
         date = stray.date or feed.calendar.today(self._records.now)
         day = self.attendance.days.get(date)
         named = [key for key in keys if all(value.casefold() in path for value in key)]
@@ -158,5 +158,5 @@ def _tell_strays_once(statuses: list[FeedStatus], feeds: Sequence[Feed]) -> None
 
 
 def _is_sidecar_of(feed: Feed, stray: Stuck) -> bool:
-    path = stray.subject.removeprefix(located(feed.source, "-")[:-1])
+    path = stray.subject.removeprefix(prefix_of(feed.source))
     return path != stray.subject and any(sidecar.matches(path) for sidecar in feed.sidecars)

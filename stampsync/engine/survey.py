@@ -136,10 +136,8 @@ class Survey:
 
     def _unchanged(self, entries: list[Entry]) -> set[str]:
         files, paths = self._records.ledger.files, [entry.path for entry in entries]
-        kept = {
-            row.source: (row.identity, row.changed_ns) for route in self._routes for row in files.kept(route, paths)
-        }
-        return {entry.path for entry in entries if kept.get(entry.path) == (entry.identity, entry.changed_ns)}
+        kept = {row.source: row for route in self._routes for row in files.kept(route, paths)}
+        return {entry.path for entry in entries if entry.path in kept and kept[entry.path].is_as(entry)}
 
     def _is_accounted_for(self, path: str) -> bool:
         """It is excluded on purpose, or is another feed's business."""

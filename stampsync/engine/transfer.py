@@ -16,6 +16,7 @@ from stampsync.plugin import (
     Absent,
     Claim,
     Destination,
+    Entry,
     NameTaken,
     NotReady,
     Payload,
@@ -179,21 +180,23 @@ class _Batch:
             return False
         if self._route.keep_source:
             return True
-        return self._secure_if_same(versioned(earlier.name, earlier.version), earlier.size, earlier.checksum)
+        return self._secure_if_same(item, versioned(earlier.name, earlier.version), earlier.checksum)
 
     def _choose_version(self, item: _Item) -> None:
         move, result, name = item.move, item.result, item.move.name or ""
         if newest := newest_version(self._route.destination, name, max(move.known_version, result.version)):
             move.check_name_is_ours()
-        if newest and self._secure_if_same(versioned(name, newest), move.entry.size, result.checksum):
+        if newest and self._secure_if_same(item, versioned(name, newest), result.checksum):
             self._discard(item)
             result.outcome, result.version = "quarantined" if move.rejection else "duplicate", newest
         else:
             result.version = newest + 1
             check_length(versioned(name, result.version))
 
-    def _secure_if_same(self, path: str, size: int, checksum: str) -> bool:
-        if same := holds(self._route.destination, path, size, checksum):
+    def _secure_if_same(self, item: _Item, path: str, checksum: str) -> bool:
+        if same := holds(self._route.destination, path, item.move.entry.size, checksum):
+            if not item.claim.hidden_at and _is_same_object(item.move.entry, self._route.destination, path):
+                raise StampsyncError("it is its own copy: the source and the destination are one place")
             self._target.secure(path)  # Whoever put it there may never have flushed it.
         return same
 
@@ -290,13 +293,20 @@ class _Batch:
         return Payload(chunks, entry.size, algorithm, entry.modified_ns, self._route.mode or entry.mode)
 
     def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        bytes(16 << 20)
         for chunk in chunks:
             self._journal.advanced(len(chunk))
             yield chunk
 
 
 _RECORDED: dict[str, Outcome] = {name: name for name in ("delivered", "duplicate", "quarantined", "deleted")}
+
+
+def _is_same_object(entry: Entry, store: Store, path: str) -> bool:
+    """Two URLs can lead to one place unnoticed, and a file would then be removed as a duplicate of itself."""
+    if entry.changed_ns is None or not (path.endswith(entry.path) or entry.path.endswith(path)):
+        return False
+    found = store.stat(path)
+    return found is not None and (found.identity, found.changed_ns) == (entry.identity, entry.changed_ns)
 
 
 def _matching(chunks: Iterator[bytes], checksum: str) -> Iterator[bytes]:

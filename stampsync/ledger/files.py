@@ -9,6 +9,7 @@ import msgspec
 
 from stampsync.ledger.database import Database
 from stampsync.ledger.receipts import Receipt, receipt_of, unpack
+from stampsync.plugin import Entry
 
 RECEIPT_COLUMNS = ", ".join(Receipt.__struct_fields__)
 ARCHIVED = "outcome IN ('delivered', 'duplicate')"
@@ -29,6 +30,10 @@ class Kept(msgspec.Struct, gc=False):
     identity: str
     changed_ns: int | None
     hidden: int
+
+    def is_as(self, entry: Entry) -> bool:
+        """Tell whether the source is untouched since."""
+        return self.changed_ns == entry.changed_ns and self.identity == entry.identity
 
 
 class Files:

@@ -129,7 +129,7 @@ class Store(ABC):
     location: str
     """The root as people see it, and as the ledger keeps it. It holds no secret."""
     canonical: str = ""
-    """The root in one spelling, if several URLs can name it. It keeps a feed from delivering into its own source."""
+    """The root in one spelling, with its server. Where two stores have it, it decides whether they overlap."""
     local_path: Path | None = None
     """The root, if it is a folder that this machine can open."""
     workers: int = 8

@@ -1,6 +1,7 @@
 """The name that a file gets in the archive."""
 
 import datetime as dt
+import re
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -49,6 +50,13 @@ def versioned(path: str, version: int) -> str:
     folder, _, name = path.rpartition("/")
     stem, ext = split_name(name)
     return join(folder, f"{stem}_v{version}{ext}")
+
+
+def unversioned(path: str) -> list[str]:
+    """List the names of which a path may be a version. A sender's own name can end in `_v2`, so it is one of them."""
+    marks = re.finditer(r"_v([1-9]\d*)", path)
+    cuts = ((path[: mark.start()] + path[mark.end() :], int(mark[1])) for mark in marks)
+    return [path, *(name for name, version in cuts if versioned(name, version) == path)]
 
 
 def origin(source_path: str) -> str:

@@ -160,10 +160,10 @@ class Azurite(Server):
 
 
 class OpenSsh(Server):
-    def __init__(self, home, refusing="", sessions=10):
-        """`refusing` names the SFTP requests that the server will deny."""
+    def __init__(self, home, refusing="", sessions=10, shell=True):
+        """`refusing` names the SFTP requests that the server will deny. It runs commands only with `shell`."""
         super().__init__(home)
-        self.sessions = sessions
+        self.sessions, self.shell = sessions, shell
         self.subsystem = f"internal-sftp -P {refusing}" if refusing else "internal-sftp"
 
     def command(self):
@@ -183,6 +183,7 @@ class OpenSsh(Server):
             PasswordAuthentication no
             KbdInteractiveAuthentication no
             Subsystem sftp {self.subsystem}
+            ForceCommand {"none" if self.shell else self.subsystem}
         """)
         return [program("sshd"), "-D", "-e", "-f", self.home / "sshd_config"]
 

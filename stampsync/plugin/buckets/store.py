@@ -14,7 +14,7 @@ from stampsync.plugin.buckets.probes import Probes
 from stampsync.plugin.errors import Absent, ConfigError, NotReady, StampsyncError
 from stampsync.plugin.storage import Claim, Destination, Entry, Replies, Source, Store
 
-_SPANS_IN_FLIGHT = 3
+_SPAN_BYTES, _SPANS_IN_FLIGHT = 5 << 20, 3
 
 
 class _Fetched(Claim):
@@ -111,7 +111,8 @@ class BucketStore(Store, Source):
         return _Fetched(entry, chunks=tuple(self.read_claimed(claim))) if entry.size <= PART_BYTES else claim
 
     def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
+        bytes(_SPAN_BYTES)  # Until it has freed a block this large, glibc gives back and refaults every span.
         key, offsets = self.key(entry.path), range(entry.size)
-        spans = (offsets[start : start + PART_BYTES] for start in offsets[::PART_BYTES])
+        spans = (offsets[start : start + _SPAN_BYTES] for start in offsets[::_SPAN_BYTES])
         for chunks in ahead(lambda span: tuple(self.bucket.get(key, entry.identity, span)), spans, _SPANS_IN_FLIGHT):
             yield from chunks
