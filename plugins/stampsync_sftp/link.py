@@ -19,7 +19,7 @@ _URL = re.compile(
     r"\w+://((?P<user>[^/:]+?)(:(?P<password>[^/]*))?@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+])(:(?P<port>\d{1,5}))?"
     r"(?P<path>/.*)?"
 )
-SESSIONS = 4
+_SESSIONS = 4
 """OpenSSH serves a session's requests one by one, so a single fsync would hold up every worker."""
 _FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 
@@ -61,7 +61,7 @@ class Link:
                 self._line.close()
             if not self._line or self._line.dead:
                 self._line, self._sessions = Line(self.server, self._timeout), []
-            turn = next(self._turns) % SESSIONS if own else 0
+            turn = next(self._turns) % _SESSIONS if own else 0
             if turn >= len(self._sessions):
                 try:
                     self._sessions.append(self._line.wait(self._line.start(self._new_session(self._line))))

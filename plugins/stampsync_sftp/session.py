@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 CHUNK_BYTES = 1 << 20
 """A file up to this size is handled whole, together with the rest of its batch."""
 _CHUNKS_IN_FLIGHT = 4
-_FILES_IN_FLIGHT = 24
+_FILES_IN_FLIGHT = 16
 
 
 class Session:

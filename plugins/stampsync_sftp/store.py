@@ -18,14 +18,14 @@ from stampsync.plugin import (
 from stampsync_sftp.destination import SftpDestination
 from stampsync_sftp.entries import entry_of
 from stampsync_sftp.line import Refused
-from stampsync_sftp.link import SESSIONS, Link
+from stampsync_sftp.link import Link
 from stampsync_sftp.source import SftpSource
 from stampsync_sftp.staging import Stagings
 
 
 class SftpStore(Store):
-    workers = SESSIONS
     batch_files = 128
+    batch_bytes = 2 << 20
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._link = Link(url, settings)

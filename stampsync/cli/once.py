@@ -12,6 +12,7 @@ from stampsync.config import Choice, load_config
 from stampsync.engine.context import Dates, Run
 from stampsync.engine.feeds import run_once
 from stampsync.ledger import Ledger
+from stampsync.local.syscalls import reuse_freed_memory
 from stampsync.plugin import StampsyncError
 from stampsync.report.console import Console
 
@@ -52,6 +53,7 @@ def once(
 
         metrics = Metrics(metrics_file)
     stop = options.stop_on_signals()
+    reuse_freed_memory()
     gc.freeze()  # Or else each collection walks all that has been imported.
     with contextlib.closing(config), Ledger(config.state, read_only=dry_run) as ledger:
         console.introduce(config)

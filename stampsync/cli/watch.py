@@ -11,6 +11,7 @@ from stampsync.config import Choice, Config, load_config
 from stampsync.config.values import within
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
+from stampsync.local.syscalls import reuse_freed_memory
 from stampsync.plugin import ConfigError, StampsyncError, explain, parse_duration
 from stampsync.report.console import Console
 from stampsync.report.watching import WatchReport
@@ -56,6 +57,7 @@ def watch(
 
         metrics = Metrics(metrics_file, metrics_port)
     report = WatchReport(console, metrics)
+    reuse_freed_memory()
     gc.freeze()
     with Ledger(config.state) as ledger:
 

@@ -39,6 +39,17 @@ class DestinationSuite:
             destination.flush()
         assert subject.files() == files
 
+    def test_a_batch_answers_for_each_of_its_names(self, subject: Subject) -> None:
+        subject.write("b", b"first")
+        with subject.store.as_destination(OWNER, 3) as destination:
+            copies = [(destination.stage(path, payload_of(path.encode())), path) for path in "abc"]
+            destination.flush()
+            for (_, path), published in zip(copies, destination.publish_all(copies), strict=True):
+                with pytest.raises(NameTaken) if path == "b" else contextlib.nullcontext():
+                    published()
+            destination.discard(copies[1][0])
+        assert subject.files() == {"a": b"a", "b": b"first", "c": b"c"}
+
     def test_a_taken_name_is_left_alone_and_the_copy_can_take_another(self, subject: Subject, data: bytes) -> None:
         subject.write("a.csv", b"first")
         subject.write("a_v2.csv", b"second")

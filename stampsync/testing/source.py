@@ -28,6 +28,31 @@ class SourceSuite:
         assert subject.files() == {"other": b"stays"}
         assert subject.leftovers() == []
 
+    def test_a_batch_answers_for_each_of_its_files(self, subject: Subject) -> None:
+        for path in "abcd":
+            subject.write(path, path.encode())
+        wanted, claims = [(subject.entry(path), new_hideout(_DATE)) for path in "abcd"], []
+        subject.write("b", b"replaced before the claim")
+        with subject.store.as_source() as source:
+            for (entry, _), claimed in zip(wanted, source.claim_all(wanted), strict=True):
+                with pytest.raises(NotReady) if entry.path == "b" else contextlib.nullcontext():
+                    data = b"".join(source.read_claimed(claim := claimed()))
+                    claims += [claim] if data == entry.path.encode() else []
+            subject.write("c", b"replaced before the removal")
+            for removed in source.remove_all(claims):
+                with contextlib.suppress(NotReady):
+                    removed()
+        assert subject.files() == {"b": b"replaced before the claim", "c": b"replaced before the removal"}
+
+    def test_a_batch_that_is_given_up_leaves_the_rest_where_it_was(self, subject: Subject) -> None:
+        files = {path: path.encode() for path in "abc"}
+        for path, data in files.items():
+            subject.write(path, data)
+        wanted = [(subject.entry(path), new_hideout(_DATE)) for path in files]
+        with subject.store.as_source() as source, contextlib.closing(source.claim_all(wanted)) as claims:
+            source.release(next(claims)())
+        assert (subject.files(), subject.leftovers()) == (files, [])
+
     def test_a_released_file_is_where_the_sender_left_it(self, subject: Subject) -> None:
         subject.write("sub/a.csv", b"old")
         entry = subject.entry("sub/a.csv")

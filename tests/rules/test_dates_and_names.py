@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from stampsync.plugin import ConfigError, StampsyncError
 from stampsync.rules.dates import parse_date, path_date
-from stampsync.rules.names import Layout, split_name, versioned
+from stampsync.rules.names import Layout, split_name, unversioned, versioned
 from stampsync.rules.patterns import Match
 
 DAY = dt.date(2024, 1, 15)
@@ -82,6 +82,17 @@ def test_a_name_tells_its_date_and_keeps_its_extension(parts, date):
     assert name.endswith(split_name(parts[-1])[1])
     assert Layout().name(name, date, Match({})) == name
     assert len({versioned(name, version) for version in range(1, 12)}) == 11
+
+
+@given(st.lists(st.sampled_from(["a", "_v2", "_v", ".", ".csv", ".gz", "/a"])), st.integers(1, 12))
+def test_a_version_leads_back_to_its_name(pieces, version):
+    name = "a" + "".join(pieces)
+    assert name in unversioned(versioned(name, version))
+
+
+@pytest.mark.parametrize("path", ["a_v2/b.csv", "a_v2_final.csv", "a_v1.csv", "a_v02.csv", "a_v2.b.csv"])
+def test_a_name_that_only_looks_like_a_version_leads_nowhere(path):
+    assert unversioned(path) == [path]
 
 
 @given(st.text("./a", min_size=1, max_size=5).filter(lambda value: "/" not in value))

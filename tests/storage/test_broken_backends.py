@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+from functools import partial
 
 import pytest
 
@@ -117,6 +118,16 @@ class RemovesAnyVersion(Sound):
         self.files.pop(claim.entry.path, None)
 
 
+class RemovesAnyVersionInABatch(Sound):
+    def remove_all(self, claims):
+        return (partial(self.files.pop, claim.entry.path) for claim in claims)
+
+
+class OverwritesInABatch(Sound):
+    def publish_all(self, copies):
+        return (partial(self.write, path, staged) for staged, path in copies)
+
+
 class ReadsAnyVersion(Sound):
     def read_claimed(self, claim):
         return self.read(claim.entry.path)
@@ -153,6 +164,8 @@ class TestSound(BackendSuite):
         (Truncates, "test_a_copy_is_unseen_until_it_is_published", [b"data"]),
         (NeverSweeps, "test_a_sweep_takes_what_its_owner_left_and_no_more", [b"data"]),
         (RemovesAnyVersion, "test_a_file_replaced_before_removal_survives", []),
+        (RemovesAnyVersionInABatch, "test_a_batch_answers_for_each_of_its_files", []),
+        (OverwritesInABatch, "test_a_batch_answers_for_each_of_its_names", []),
         (ReadsAnyVersion, "test_a_file_replaced_after_listing_is_not_ready", [False]),
         (ListsOnePage, "test_a_long_listing_is_whole", []),
         (CallsDownAbsent, "test_cannot_reach_is_never_absent", []),

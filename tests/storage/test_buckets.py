@@ -3,15 +3,25 @@
 import gzip
 import random
 import re
+import threading
 
 import pytest
 
-from stampsync.plugin import Claim, Payload, StampsyncError, Unreachable
+from stampsync.plugin import Claim, NotReady, Payload, StampsyncError, Unreachable
 
 pytestmark = pytest.mark.servers
 LARGE = random.Random(0).randbytes(9 << 20)
 sizes = pytest.mark.parametrize("data", [b"small file", LARGE], ids=["small", "large"])
 checking = pytest.mark.parametrize("server", ["azurite", "minio"])
+
+
+@pytest.fixture(params=["libcurl", "sdk"])
+def either_way(request, monkeypatch):
+    """Behind a proxy, and after any surprise, a request goes through the SDK."""
+    from stampsync.plugin.http import Http, Reply
+
+    if request.param == "sdk":
+        monkeypatch.setattr(Http, "send", lambda *_: Reply(0))
 
 
 def listing(store, folder=""):
@@ -38,7 +48,7 @@ def test_placeholders_are_folders_and_unusable_keys_are_other(place, open_store)
         list(store.read("../outside.csv"))
 
 
-def test_data_lake_folders_are_listed_once(place, open_store):
+def test_data_lake_folders_are_listed_once(place, open_store, either_way):
     root = place("azurite")
     for folder in ("empty", "full"):
         root.write(folder, b"", metadata={"hdi_isfolder": "true"})
@@ -57,7 +67,7 @@ def test_a_blob_that_can_grow_may_have_an_unseen_writer(place, open_store):
 
 
 @checking
-def test_a_listing_of_several_pages_is_whole(place, open_store, server):
+def test_a_listing_of_several_pages_is_whole(place, open_store, server, either_way):
     root = place(server)
     for path in ("a", "b/1", "c", "d/1", "e"):
         root.write(path)
@@ -66,7 +76,7 @@ def test_a_listing_of_several_pages_is_whole(place, open_store, server):
 
 
 @checking
-def test_a_gzip_encoded_object_is_read_as_it_is_stored(place, open_store, server):
+def test_a_gzip_encoded_object_is_read_as_it_is_stored(place, open_store, server, either_way):
     from azure.storage.blob import ContentSettings
 
     encoding = {"minio": {"ContentEncoding": "gzip"}, "azurite": {"content_settings": ContentSettings(None, "gzip")}}
@@ -263,3 +273,62 @@ def test_a_small_file_costs_one_request_to_deliver(relayed, open_store, deliver,
     relay.upward = lambda piece, _: sent.append(piece) or piece
     deliver(store, "a b+é.csv", b"1")
     assert re.findall(rb"(\w+) /\S+ HTTP/1.1", b"".join(sent)) == [b"PUT"]
+
+
+@checking
+def test_a_batch_shares_its_round_trips(relayed, open_store, server):
+    """The relay holds each read until four are waiting, which reads made in turn would never be."""
+    root, relay = relayed(server, timeout="5s")
+    for name in "abcd":
+        root.write(name, name.encode())
+    store, gate = open_store(root.impatient()), threading.Barrier(4, timeout=30)
+    wanted = [(entry, None) for entry in store.list("")]
+    relay.upward = lambda piece, _: (gate.wait(), piece)[1]
+    with store.as_source() as source:
+        assert [b"".join(source.read_claimed(one())) for one in source.claim_all(wanted)] == [b"a", b"b", b"c", b"d"]
+
+
+@checking
+@pytest.mark.parametrize("newer", [LARGE[::-1] * 3, b"short"], ids=["as long", "shorter"])
+def test_spans_come_from_one_version(place, open_store, server, either_way, newer):
+    root = place(server)
+    root.write("a.bin", LARGE * 3)
+    store = open_store(root)
+    with store.as_source() as source:
+        claim = source.claim(store.stat("a.bin"), None)
+        assert b"".join(source.read_claimed(claim)) == b"".join(store.read("a.bin")) == LARGE * 3
+        next(chunks := source.read_claimed(claim))
+        root.write("a.bin", newer)
+        with pytest.raises(NotReady):
+            list(chunks)
+
+
+def test_a_session_token_is_signed_in(relayed, open_store, deliver, minio, monkeypatch):
+    import boto3
+
+    root, _ = relayed(minio)
+    keys = {f"aws_{name}": root.options[name] for name in ("access_key_id", "secret_access_key")}
+    sts = boto3.client("sts", "us-east-1", endpoint_url=minio.endpoint(), **keys)
+    lent = sts.assume_role(RoleArn="arn:minio:iam:::role/any", RoleSessionName="test")["Credentials"]
+    names = {"access_key_id": "AccessKeyId", "secret_access_key": "SecretAccessKey", "session_token": "SessionToken"}
+    deliver(store := open_store(root, **{option: lent[name] for option, name in names.items()}), "a.csv", b"1")
+    monkeypatch.delattr("stampsync_s3.bucket.S3Bucket.ask")  # The shortcut must manage alone.
+    assert b"".join(store.read("a.csv")) == b"1"
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"<EnumerationResults><Blobs>", b""])
+def test_a_reply_that_is_no_listing_is_not_an_empty_folder(relayed, open_store, body):
+    root, relay = relayed("azurite")
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    relay.upward = lambda _, client: client.sendall(reply) or b""
+    with pytest.raises(Unreachable, match="not a listing"):
+        list(open_store(root).list(""))
+
+
+def test_azure_names_that_xml_cannot_hold_are_decoded():
+    from stampsync_azure.listing import read_page
+
+    names = '<BlobPrefix><Name Encoded="true">a%EF%BF%BF/</Name></BlobPrefix>'
+    names += "<BlobPrefix><Name>b%20/</Name></BlobPrefix>"
+    page = read_page(f"\ufeff<EnumerationResults><Blobs>{names}</Blobs><NextMarker/></EnumerationResults>".encode())
+    assert (page.prefixes, page.next_marker) == (["a\uffff/", "b%20/"], "")

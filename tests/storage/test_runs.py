@@ -155,6 +155,55 @@ def test_one_container_under_two_names_loses_nothing(site, place, feed):
     assert landing.files() == files
 
 
+def test_one_url_on_two_servers_is_two_places(site, place, feed, minio):
+    landing, raw = place("moto"), place(minio)
+    raw.url = landing.url
+    minio.client.create_bucket(Bucket=raw.url.split("/")[2])
+    landing.write("a.csv", b"1")
+    feed(landing, raw)
+    assert site.once().counts == {"delivered": 1}
+    assert (landing.files(), raw.files()) == ({}, archived({"a.csv": b"1"}))
+    assert site.run("verify").code == 0
+
+
+def test_one_server_at_two_addresses_loses_nothing(site, relayed, feed):
+    landing, _ = relayed("moto")
+    files = archived({"a.csv": b"1"})
+    landing.write(*next(iter(files.items())))
+    feed(landing, landing)
+    assert site.run("once", "--settle", "0").code == 2
+    feed(landing, landing.through(landing.server.port))
+    assert "its own copy" in site.once().events("failed")[0]["reason"]
+    assert landing.files() == files
+
+
+def test_fresh_files_are_looked_at_again_in_one_listing(site, relayed, feed):
+    (landing, relay), sent = relayed("moto"), []
+    for number in range(8):
+        landing.write(f"{number}.csv")
+    feed(landing, "raw")
+    relay.upward = lambda piece, _: sent.append(piece) or piece
+    assert site.once("--settle", "5s").counts == {"delivered": 8}
+    assert b"".join(sent).count(b"list-type=2") == 2
+    assert not any(piece.startswith(b"HEAD ") for piece in sent)
+
+
+def test_files_claimed_ahead_go_back_when_the_destination_is_lost(site, place, relayed, feed):
+    landing, (raw, relay) = place("openssh"), relayed("minio")
+    files = {f"{number}.csv": b"%d" % number for number in range(20)}
+    for name, data in files.items():
+        landing.write(name, data)
+    feed(landing, raw.impatient())
+
+    def refuse_writes(piece, _):
+        if piece.startswith(b"PUT "):
+            raise ConnectionError
+        return piece
+
+    relay.upward = refuse_writes
+    assert (site.once().code, landing.files(), raw.files()) == (1, files, {})
+
+
 @pytest.mark.parametrize("server", SOURCES)
 def test_markers_go_after_their_files(site, place, feed, server):
     landing = place(server)
@@ -219,6 +268,23 @@ class TestFaults:
         relay.mend()
         assert site.once().counts == {"delivered": 1, "missing": 1}
         assert (landing.files(), raw.files()) == ({}, archived({"a.csv": LARGE}))
+
+    def test_cuts_among_many_small_files(self, site, feed, ends):
+        """Each run gets a little further than the last, and dates its files a day later."""
+        landing, raw, relay = ends
+        files = {f"{number}.csv": b"%d" % number for number in range(150)}
+        for name, data in files.items():
+            landing.write(name, data)
+        feed(landing, raw)
+        for day in itertools.count(1):
+            relay.cut_after(int(8000 * 1.5**day))
+            result = site.once(date=f"2024-01-{day:02}")
+            shown = [data for name, data in raw.files().items() if not name.startswith(".")]
+            assert {*landing.files().values(), *shown} >= {*files.values()}
+            if not result.code:
+                break
+        assert day > 2
+        assert (landing.files(), sorted(raw.files().values())) == ({}, sorted(files.values()))
 
     def test_a_kill_at_each_stage_is_finished_by_the_next_run(self, site, feed, ends):
         """Each run is killed a little later in its talk with the server than the last, until one gets through."""

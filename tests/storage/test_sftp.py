@@ -2,14 +2,17 @@
 
 import datetime as dt
 import os
+import random
 import subprocess
+import time
 
 import pytest
 
-from stampsync.plugin import NotReady, StampsyncError, Unreachable, new_hideout
+from stampsync.plugin import NotReady, Payload, StampsyncError, Unreachable, new_hideout
 
 pytestmark = pytest.mark.servers
 HIDEOUT = new_hideout(dt.date(2024, 1, 15))
+HUGE = random.Random(0).randbytes(33 << 20)
 
 
 @pytest.fixture
@@ -128,10 +131,61 @@ def test_a_server_that_cannot_flush_gets_nothing_unless_trusted(place, open_stor
         assert root.files() == {"a.csv": b"1"}
 
 
+@pytest.mark.parametrize(
+    ("shell", "allowed", "read_back"), [(True, True, False), (True, False, True), (False, True, True)]
+)
+def test_a_huge_copy_is_read_back_unless_the_server_checks_it(
+    relayed, open_store, deliver, servers, tmp_path, shell, allowed, read_back
+):
+    with servers.OpenSsh(tmp_path, shell=shell) as server:
+        (root, relay), sizes = relayed(server, run_commands=allowed), []
+        root.url += "/it's $(touch odd) `a`"
+        relay.downward = lambda data, _: sizes.append(len(data)) or data
+        deliver(open_store(root), "a.bin", HUGE)
+        assert root.files() == {"a.bin": HUGE}
+        assert sum(sizes) // len(HUGE) == read_back
+
+
+def test_damage_that_the_servers_checksum_finds_is_never_shown(place, open_store, openssh):
+    root = place(openssh)
+
+    def rotting():
+        yield from Payload([HUGE], len(HUGE), "blake3").blocks(1 << 20)
+        (staged,) = openssh.folder(root.url).glob(".*/*")
+        with staged.open("r+b") as file:
+            file.write(b"rot")
+
+    with open_store(root).as_destination("0123abcd", 1) as destination, pytest.raises(StampsyncError, match="differs"):
+        destination.stage("a.bin", Payload(rotting(), len(HUGE), "blake3"))
+    assert root.files() == {}
+
+
+def test_a_checksum_command_that_fails_late_means_reading_back(relayed, open_store, deliver, monkeypatch):
+    (root, relay), sizes, answers = relayed("openssh"), [], iter([True, False])
+    monkeypatch.setattr("stampsync_sftp.shell.ServerChecksum.agrees", lambda *_: next(answers))
+    relay.downward = lambda data, _: sizes.append(len(data)) or data
+    deliver(open_store(root), "a.bin", HUGE)
+    assert (root.files(), sum(sizes) // len(HUGE)) == ({"a.bin": HUGE}, 1)
+
+
+def test_a_slow_line_is_not_a_silent_one(relayed, open_store):
+    root, relay = relayed("openssh", timeout="2s")
+    for number in range(40):
+        root.write(f"{number}.bin", HUGE[:100_000])
+    store = open_store(root)
+    wanted = [(entry, None) for entry in store.list("")]
+    relay.downward = lambda data, _: time.sleep(len(data) / 1e6) or data
+    with store.as_source() as source:
+        assert {b"".join(source.read_claimed(one())) for one in source.claim_all(wanted)} == {HUGE[:100_000]}
+
+
+@pytest.mark.parametrize("size", [1, 1 << 18], ids=["small", "large"])
 @pytest.mark.parametrize(("fault", "message"), [("rename", "rename overwrites"), ("write", "read back, differs")])
-def test_a_faulty_server_gets_nothing(open_store, deliver, faulty_server, tmp_path, fault, message):
+def test_a_faulty_server_gets_nothing(open_store, deliver, faulty_server, tmp_path, fault, message, size):
     with pytest.raises(StampsyncError, match=message):
-        deliver(open_store(faulty_server(fault), known_hosts=str(tmp_path / "known_hosts")), "a.csv", b"precious")
+        deliver(
+            open_store(faulty_server(fault), known_hosts=str(tmp_path / "known_hosts")), "a.csv", b"precious" * size
+        )
     assert os.listdir(tmp_path / "root") == []
 
 

@@ -24,8 +24,8 @@ class _Fetched(Claim):
 class BucketStore(Store, Source):
     """With `trust_server`, the server is assumed to obey conditions."""
 
-    workers = 4
     batch_files = 128
+    batch_bytes = 4 << 20
 
     def __init__(self, location: str, bucket: Bucket, root: str, trust_server: bool = False) -> None:
         if root and not bucket.can_name(root):
@@ -111,7 +111,6 @@ class BucketStore(Store, Source):
         return _Fetched(entry, chunks=tuple(self.read_claimed(claim))) if entry.size <= PART_BYTES else claim
 
     def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
-        bytes(_SPAN_BYTES)  # Until it has freed a block this large, glibc gives back and refaults every span.
         key, offsets = self.key(entry.path), range(entry.size)
         spans = (offsets[start : start + _SPAN_BYTES] for start in offsets[::_SPAN_BYTES])
         for chunks in ahead(lambda span: tuple(self.bucket.get(key, entry.identity, span)), spans, _SPANS_IN_FLIGHT):
