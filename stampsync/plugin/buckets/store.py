@@ -34,6 +34,7 @@ class BucketStore(Store, Source):
         self.prefix = f"{root}/" if root else ""
         self._probes = Probes(bucket, trust_server)
         self._parts_in_flight = threading.BoundedSemaphore(PARTS_IN_FLIGHT)
+        self._reading_ahead = threading.Lock()
 
     def key(self, path: str) -> str:
         key = self.prefix + path if path else self.prefix[:-1]
@@ -113,5 +114,10 @@ class BucketStore(Store, Source):
     def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
         key, offsets = self.key(entry.path), range(entry.size)
         spans = (offsets[start : start + _SPAN_BYTES] for start in offsets[::_SPAN_BYTES])
-        for chunks in ahead(lambda span: tuple(self.bucket.get(key, entry.identity, span)), spans, _SPANS_IN_FLIGHT):
-            yield from chunks
+        with contextlib.ExitStack() as held:
+            # Several files are several connections already, and each span in flight costs memory.
+            if is_first := self._reading_ahead.acquire(blocking=False):
+                held.callback(self._reading_ahead.release)
+            in_flight = _SPANS_IN_FLIGHT if is_first else 1
+            for chunks in ahead(lambda span: tuple(self.bucket.get(key, entry.identity, span)), spans, in_flight):
+                yield from chunks
