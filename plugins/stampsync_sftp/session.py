@@ -19,11 +19,13 @@ CHUNK_BYTES = 1 << 20
 """A file up to this size is handled whole, together with the rest of its batch."""
 _CHUNKS_IN_FLIGHT = 4
 _FILES_IN_FLIGHT = 16
+_MOST_OPEN_FILES = 32
 
 
 class Session:
     def __init__(self, line: Line, sftp: SFTPClient) -> None:
         self.sftp, self.ask, self.line = sftp, line.ask, line
+        self._handles = asyncio.Semaphore(_MOST_OPEN_FILES)  # Servers limit them, and all batches may share a session.
 
     def start(self, work: Work[Result]) -> Callable[..., Result]:
         """Give a function that waits for the result. It takes `patience`, as a multiple of the timeout."""
@@ -50,7 +52,8 @@ class Session:
         async def lane() -> None:
             for number, item in waiting:
                 try:
-                    outcomes[number] = await self.ask(work(item))
+                    async with self._handles:
+                        outcomes[number] = await self.ask(work(item))
                 except StampsyncError as error:
                     outcomes[number] = error
 
