@@ -1,7 +1,6 @@
 """The Blob service's requests, and what their failures mean."""
 
 import base64
-import builtins
 import contextlib
 import functools
 import os
@@ -139,15 +138,8 @@ class Container(Bucket):
 
     def _page(self, client: ContainerClient, prefix: str, size: int | None, marker: str | None) -> Page:
         query = {"delimiter": "/", "include": "metadata", "prefix": prefix, "maxresults": size, "marker": marker}
-        if quick := self._connected()[1].list(**query):
-            document = b"".join(quick.chunks)
-        else:
-            replies: builtins.list[Any] = []
-            pages = client.walk_blobs(
-                prefix or None, "metadata", results_per_page=size, raw_response_hook=replies.append
-            )
-            next(pages.by_page(marker))
-            document = replies[-1].http_response.body()
+        quick = self._connected()[1].list(**query)
+        document = b"".join(quick.chunks) if quick else _page_by_sdk(client, prefix, size, marker)
         try:
             return read_page(document)
         except (SyntaxError, ValueError) as error:
@@ -205,6 +197,13 @@ class _Blocks(Upload):
 
     def _block_id(self, number: int) -> str:
         return f"{self._series}{number:06}"
+
+
+def _page_by_sdk(client: ContainerClient, prefix: str, size: int | None, marker: str | None) -> bytes:
+    tries: list[Any] = []
+    listing = client.walk_blobs(prefix or None, "metadata", results_per_page=size, raw_response_hook=tries.append)
+    next(listing.by_page(marker))
+    return bytes(tries[-1].http_response.body())
 
 
 def _meaning(error: AzureError, otherwise: type[StampsyncError]) -> tuple[type[StampsyncError], str]:

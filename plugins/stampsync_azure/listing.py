@@ -1,4 +1,4 @@
-"""One page of List Blobs. The SDK takes ten times as long to read it, which a poll would pay each time."""
+"""One page of List Blobs. The SDK is slow to read it, which every poll would pay for."""
 
 import datetime as dt
 from email.utils import parsedate_to_datetime

@@ -82,7 +82,7 @@ def _connect(bucket: str, options: Options, settings: Settings, timeout: float) 
 
 
 def _parse_time(text: str) -> Any:
-    """botocore's own parser takes half of a listing's time."""
+    """botocore's own parser, which guesses at the format, is slow enough to show in a listing."""
     try:
         return dt.datetime.fromisoformat(text)
     except (TypeError, ValueError):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
 from stampsync.config.model import Config, Feed, Rival
-from stampsync.config.places import overlap, path_within
+from stampsync.config.places import may_lie_in, overlap, path_within
 from stampsync.config.registry import Registry
 from stampsync.config.shapes import FeedShape, FileShape
 from stampsync.config.values import parse_zone, within
@@ -112,7 +112,7 @@ def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> l
     source = os.fspath(choice.source or "landing")
     if choice.destination is None and configured:
         above = builder.registry.store(source, Settings(folder=builder.folder, role="source"))
-        if chosen := [feed for feed in configured if path_within(feed.source, above) is not None]:
+        if chosen := [feed for feed in configured if may_lie_in(feed.source, above)]:
             return chosen
         raise ConfigError(f"no feed has its source at or under {above.location}; add a DESTINATION for a one-off move")
     feed = builder.feed_from(FeedShape("one-off", source, os.fspath(choice.destination or "raw")))
@@ -120,7 +120,7 @@ def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> l
     for other in configured:
         if any(overlap(feed.source, store) for store in (other.source, other.destination)):
             raise ConfigError(f"{feed.source.location} overlaps feed '{other.name}'; run that with --feed instead")
-        if path_within(feed.destination, other.source) is not None:
+        if may_lie_in(feed.destination, other.source):
             raise ConfigError(f"{feed.destination.location} is in the source of feed '{other.name}'")
         if other.name == feed.name:
             feed.name = feed.source.location

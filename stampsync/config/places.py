@@ -24,8 +24,13 @@ def path_within(inner: Store | Path, outer: Store) -> str | None:
     return None
 
 
+def may_lie_in(inner: Store, outer: Store) -> bool:
+    """A URL on the command line has no options to name its server, so its spelling counts too."""
+    return path_within(inner, outer) is not None or f"{inner.location}/".startswith(f"{outer.location}/")
+
+
 def overlap(one: Store, other: Store) -> bool:
-    return path_within(one, other) is not None or path_within(other, one) is not None
+    return may_lie_in(one, other) or may_lie_in(other, one)
 
 
 def check_target(target: Store, source: Store) -> None:

@@ -195,7 +195,8 @@ class _Batch:
 
     def _secure_if_same(self, item: _Item, path: str, checksum: str) -> bool:
         if same := holds(self._route.destination, path, item.move.entry.size, checksum):
-            if not item.claim.hidden_at and _is_same_object(item.move.entry, self._route.destination, path):
+            would_go = not (item.claim.hidden_at or self._route.keep_source)
+            if would_go and _is_same_object(item.move.entry, self._route.destination, path):
                 raise StampsyncError("it is its own copy: the source and the destination are one place")
             self._target.secure(path)  # Whoever put it there may never have flushed it.
         return same

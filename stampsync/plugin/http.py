@@ -1,4 +1,4 @@
-"""Single HTTP requests through libcurl, for plugins whose SDK spends five times the CPU on each.
+"""Single HTTP requests through libcurl, for plugins whose SDK spends several times the CPU on each.
 
 Nothing is retried, followed or explained here: after any surprise, the plugin asks its SDK.
 """

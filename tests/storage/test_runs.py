@@ -161,7 +161,8 @@ def test_one_url_on_two_servers_is_two_places(site, place, feed, minio):
     minio.client.create_bucket(Bucket=raw.url.split("/")[2])
     landing.write("a.csv", b"1")
     feed(landing, raw)
-    assert site.once().counts == {"delivered": 1}
+    assert site.run("once", landing.url, "elsewhere").code == 2
+    assert site.once(landing.url).counts == {"delivered": 1}
     assert (landing.files(), raw.files()) == ({}, archived({"a.csv": b"1"}))
     assert site.run("verify").code == 0
 
