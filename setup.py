@@ -33,7 +33,7 @@ setup(
         "notify": ["apprise>=2.2"],
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
         "s3": ["boto3>=1.36", "pycurl>=7.45.6"],
-        "sftp": ["asyncssh>=2.20", "fastcrc>=0.5"],
+        "sftp": ["asyncssh>=2.26", "fastcrc>=0.5"],
         "tables": ["chardet>=7.8", "pyarrow>=20", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],
     },

@@ -58,7 +58,10 @@ async def _write(session: Session, file: SFTPClientFile, offset: int, data: byte
     """Each piece comes back while later ones go out, so that both directions of the line are in use."""
 
     async def write_piece(start: int, size: int) -> None:
-        await session.ask(file.write(piece := data[start : start + size], offset + start))
+        try:
+            await session.ask(file.write(piece := data[start : start + size], offset + start))
+        except Refused as error:  # OpenSSH has no other word than "Failure" for it.
+            raise Refused(f"{error} when asked to write; its disk or quota may be full") from None
         if read_back and await session.read_piece(file, offset + start, size) != piece:
             raise StampsyncError(_DIFFERS)
 

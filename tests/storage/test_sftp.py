@@ -131,6 +131,14 @@ def test_a_server_that_cannot_flush_gets_nothing_unless_trusted(place, open_stor
         assert root.files() == {"a.csv": b"1"}
 
 
+@pytest.mark.parametrize("size", [1, 2 << 20], ids=["small", "large"])
+def test_a_refused_write_is_named_and_leaves_nothing(place, open_store, deliver, servers, tmp_path, size):
+    with servers.OpenSsh(tmp_path, refusing="write") as server:
+        with pytest.raises(StampsyncError, match="when asked to write"):
+            deliver(open_store(root := place(server)), "a.csv", bytes(size))
+        assert root.files() == {}
+
+
 @pytest.mark.parametrize(
     ("shell", "allowed", "read_back"), [(True, True, False), (True, False, True), (False, True, True)]
 )
