@@ -303,6 +303,17 @@ def test_spans_come_from_one_version(place, open_store, server, either_way, newe
             list(chunks)
 
 
+@checking
+@pytest.mark.parametrize("listed", [len(LARGE) * 2 - 1, 10 << 20], ids=["in a span", "between spans"])
+def test_an_object_longer_than_its_listing_is_not_cut_short(place, open_store, server, either_way, listed):
+    root = place(server)
+    root.write("a.bin", LARGE * 2)
+    entry = (store := open_store(root)).stat("a.bin")
+    entry.size = listed
+    with store.as_source() as source, pytest.raises(NotReady, match="was listed with"):
+        Payload(source.read_claimed(source.claim(entry, None)), listed, "blake3").drain()
+
+
 def test_a_session_token_is_signed_in(relayed, open_store, deliver, minio, monkeypatch):
     import boto3
 

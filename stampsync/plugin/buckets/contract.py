@@ -35,7 +35,7 @@ class Bucket(ABC):
     """Requests by whole key. An entry's `path` is its key, and its `identity` is the version."""
 
     reads_spans = False
-    """True if `get` takes a `span`. A large object is then read on several connections."""
+    """True if `get` takes a `span`, which may reach past the end. A large object then comes on several connections."""
 
     @abstractmethod
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:

@@ -1,6 +1,7 @@
 """The keys under one prefix of a bucket: listing them, and taking them as a source."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -112,8 +113,9 @@ class BucketStore(Store, Source):
         return _Fetched(entry, chunks=tuple(self.read_claimed(claim))) if entry.size <= PART_BYTES else claim
 
     def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
-        key, offsets = self.key(entry.path), range(entry.size)
-        spans = (offsets[start : start + _SPAN_BYTES] for start in offsets[::_SPAN_BYTES])
+        # The last span asks for a byte too many, so that an object longer than its listing is not cut short unnoticed.
+        key, bounds = self.key(entry.path), [*range(0, entry.size, _SPAN_BYTES), entry.size + 1]
+        spans = itertools.starmap(range, itertools.pairwise(bounds))
         with contextlib.ExitStack() as held:
             # Several files are several connections already, and each span in flight costs memory.
             if is_first := self._reading_ahead.acquire(blocking=False):
