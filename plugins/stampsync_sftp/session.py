@@ -97,7 +97,8 @@ class Session:
             self.attempt(file.close())
 
     def chunks(self, file: SFTPClientFile, size: int) -> Iterator[bytes]:
-        return self.in_order(self.read_at(file, *span) for span in spans(0, size, CHUNK_BYTES))
+        """A byte too many is asked for, so that a file longer than the server says is not cut short unnoticed."""
+        return self.in_order(self._read_at(file, *span, size) for span in spans(0, size + 1, CHUNK_BYTES))
 
     def flush(self, paths: set[str]) -> None:
         for flushed in self.each(self.fsync, list(paths)):
@@ -117,21 +118,22 @@ class Session:
     async def read_whole(self, path: str, size: int) -> bytes:
         file = await self.open(path, "rb")
         try:
-            return await self.read_at(file, 0, size)
+            return await self._read_at(file, 0, size + 1, size)
         finally:
             await file.close()
 
-    async def read_at(self, file: SFTPClientFile, offset: int, size: int) -> bytes:
+    async def _read_at(self, file: SFTPClientFile, offset: int, size: int, end: int) -> bytes:
         pieces = spans(offset, size, self.sftp.limits.max_read_len)
-        return b"".join(await together([self.read_piece(file, *piece) for piece in pieces]))
+        return b"".join(await together([self.read_piece(file, *piece, end) for piece in pieces]))
 
-    async def read_piece(self, file: SFTPClientFile, offset: int, size: int) -> bytes:
+    async def read_piece(self, file: SFTPClientFile, offset: int, size: int, end: int | None = None) -> bytes:
+        """A reply that stops where the file should `end` needs no second request to confirm it."""
         data = b""
         while len(data) < size:  # A server may give less than it was asked for.
             more: bytes = await self.ask(file.read(size - len(data), offset + len(data)))
-            if not more:
-                break
             data += more
+            if not more or offset + len(data) == end:
+                break
         return data
 
     async def fsync(self, path: str) -> None:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from stampsync.plugin import NotReady, Payload, StampsyncError, Unreachable, new_hideout
+from stampsync.plugin import Entry, NotReady, Payload, StampsyncError, Unreachable, new_hideout
 
 pytestmark = pytest.mark.servers
 HIDEOUT = new_hideout(dt.date(2024, 1, 15))
@@ -174,6 +174,17 @@ def test_a_checksum_command_that_fails_late_means_reading_back(relayed, open_sto
     relay.downward = lambda data, _: sizes.append(len(data)) or data
     deliver(open_store(root), "a.bin", HUGE)
     assert (root.files(), sum(sizes) // len(HUGE)) == ({"a.bin": HUGE}, 1)
+
+
+@pytest.mark.parametrize("listed", [0, 10, 1 << 20, 2 << 20])
+def test_a_file_longer_than_the_server_says_is_not_cut_short(place, open_store, monkeypatch, listed):
+    root = place("openssh")
+    root.write("a.bin", HUGE[: 3 << 20])
+    for module in ("store", "source"):
+        monkeypatch.setattr(f"stampsync_sftp.{module}.entry_of", lambda path, _: Entry(path, "file", listed))
+    store = open_store(root)
+    with store.as_source() as source, pytest.raises(NotReady, match="was listed with"):
+        Payload(source.read_claimed(next(source.claim_all([(store.stat("a.bin"), None)]))()), listed, "md5").drain()
 
 
 def test_a_slow_line_is_not_a_silent_one(relayed, open_store):
