@@ -28,7 +28,7 @@ class _Copy(Struct):
 class SftpDestination(Destination):
     def __init__(self, link: Link, session: Session, root: str, staging: Callable[[], str]) -> None:
         self._link, self._session, self._sftp, self._ask = link, session, session.sftp, session.ask
-        self._root, self._staging, self._options = root, staging, link.options
+        self._root, self._staging = root, staging
         self._make_folders = Once(partial(make_folders, session))
         self._unsent: dict[str, _Copy] = {}
         self._unflushed: set[str] = set()
@@ -39,7 +39,8 @@ class SftpDestination(Destination):
             copy.data, self._unsent[copy.path] = b"".join(payload), copy
             return copy
         try:
-            upload_large(self._session, self._link.session(own=True), copy.path, payload, self._options.run_commands)
+            aside = self._link.session(own=True)
+            upload_large(self._session, aside, copy.path, payload, self._link.options.run_commands)
         except Exception:
             self._session.attempt(self._sftp.remove(copy.path))
             raise
@@ -80,7 +81,7 @@ class SftpDestination(Destination):
     async def _publish(self, copy: _Copy, path: str) -> None:
         copy.written()
         await self._make_folders(posixpath.dirname(final := posixpath.join(self._root, path)))
-        if self._options.trust_server and await self._session.look(final):
+        if self._link.options.trust_server and await self._session.look(final):
             raise NameTaken(f"{path} exists")
         try:
             await self._ask(self._sftp.rename(copy.path, final))

@@ -1,7 +1,6 @@
 """SFTP requests: coroutines for the connection's thread, and ways for a worker's thread to run them."""
 
 import asyncio
-import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPName
 
-from stampsync.plugin import Absent, StampsyncError, Unreachable
+from stampsync.plugin import Absent, StampsyncError, Unreachable, in_order
 from stampsync_sftp.line import Line, Refused, Result, Unsupported, Work
 
 Item = TypeVar("Item")
@@ -69,13 +68,7 @@ class Session:
 
     def in_order(self, works: Iterable[Work[Result]]) -> Iterator[Result]:
         """Yield each result, starting a few ahead so that the line is never idle."""
-        started: collections.deque[Callable[[], Result]] = collections.deque()
-        for work in works:
-            started.append(self.start(work))
-            if len(started) == _CHUNKS_IN_FLIGHT:
-                yield started.popleft()()
-        while started:
-            yield started.popleft()()
+        return in_order(map(self.start, works), _CHUNKS_IN_FLIGHT)
 
     def names(self, folder: str) -> list[SFTPName[str]]:
         listing = self.sftp.scandir(folder)

@@ -30,7 +30,8 @@ def upload_large(session: Session, aside: Session, path: str, payload: Payload, 
         offset = 0
         for chunk in payload:
             yield _write(session, file, offset, chunk, read_back)
-            checksum.update(chunk)
+            if not read_back:
+                checksum.update(chunk)
             offset += len(chunk)
             if offset // _BYTES_BETWEEN_FLUSHES > len(flushes):
                 flushes.append(aside.start(aside.fsync(path)))

@@ -2,9 +2,8 @@
 
 import datetime as dt
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -14,7 +13,7 @@ from stampsync.engine.records import Records
 from stampsync.engine.scan import Scan, in_chunks
 from stampsync.ledger.history import Arrival, Search
 from stampsync.local.lock import Stopped
-from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of
+from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of, in_order
 from stampsync.rules.dates import folder_date, path_date
 from stampsync.rules.names import unversioned, versioned
 
@@ -65,16 +64,13 @@ class Audit:
 
     def _read_all(self, store: Store, copies: Iterable[Arrival]) -> Iterator[Finding]:
         workers = self._records.config.workers or store.workers
-        running: deque[Future[list[Finding]]] = deque()
         self._stop.clear()
         with ThreadPoolExecutor(workers) as pool:
             try:
-                for batch in _batches(copies, _LOCAL_BATCH_FILES if store.local_path else 1):
-                    running.append(pool.submit(self._read_batch, store, batch))
-                    if len(running) > 4 * workers:
-                        yield from running.popleft().result()
-                while running:
-                    yield from running.popleft().result()
+                batches = _batches(copies, _LOCAL_BATCH_FILES if store.local_path else 1)
+                started = (pool.submit(self._read_batch, store, batch).result for batch in batches)
+                for findings in in_order(started, 4 * workers + 1):
+                    yield from findings
             finally:
                 self._stop.set()  # Or else Ctrl-C would wait for each large file to be read to its end.
 

@@ -23,6 +23,7 @@ from stampsync.plugin.steps import DATE_FIELDS, FILE_FIELDS, Delivered, Done, Jo
 from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Replies, Source, Store
 from stampsync.plugin.templates import Template
 from stampsync.plugin.text import counted, printable, redact, suggest, valid_unicode
+from stampsync.plugin.window import in_order
 
 __all__ = [
     "DATE_FIELDS",
@@ -67,6 +68,7 @@ __all__ = [
     "explain",
     "hideout_date",
     "hookimpl",
+    "in_order",
     "landed_path",
     "needs_extra",
     "new_hideout",

@@ -1,11 +1,11 @@
 """Threads that let round trips to a server overlap."""
 
-import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from stampsync.plugin.errors import Unreachable
 from stampsync.plugin.storage import Replies, Result
+from stampsync.plugin.window import in_order
 
 Item = TypeVar("Item")
 _REQUESTS_IN_FLIGHT = 8
@@ -33,14 +33,8 @@ def at_once(request: Callable[[Item], Result], items: Iterable[Item]) -> Replies
 
 
 def ahead(request: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
-    """Like `map`, with `count` requests under way, and no more results than that in memory."""
-    from concurrent.futures import Future, ThreadPoolExecutor
+    """Like `map`, with `count` requests under way."""
+    from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(count) as threads:
-        asked: collections.deque[Future[Result]] = collections.deque()
-        for item in items:
-            asked.append(threads.submit(request, item))
-            if len(asked) == count:
-                yield asked.popleft().result()
-        while asked:
-            yield asked.popleft().result()
+        yield from in_order((threads.submit(request, item).result for item in items), count)
