@@ -6,10 +6,11 @@ import time
 from collections.abc import Generator, Sequence
 
 from stampsync.config import Choice, Config, Place, load_config
-from stampsync.engine.context import Dates, Run
-from stampsync.engine.feeds import run_once
+from stampsync.engine.context import Run
+from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.plugin import ConfigError, Event, LedgerError, StampsyncError, Summary
+from stampsync.rules.dates import Dates
 
 __all__ = ["ConfigError", "Event", "LedgerError", "StampsyncError", "Summary", "once"]
 

@@ -8,12 +8,12 @@ import click
 import pytest
 
 from stampsync.cli import COMMANDS, stampsync
-from stampsync.config import Choice, load_config, shapes
+from stampsync.config import Choice, load_config, settings
 from stampsync.engine.context import Run
-from stampsync.engine.feeds import run_once
+from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
-from stampsync.local.command import CommandSettings
 from stampsync.plugin import Event, EventName, hooks
+from stampsync.steps.command import CommandSettings
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])}
@@ -61,7 +61,13 @@ def test_each_use_of_the_api_runs(site, monkeypatch, code):
 
 
 def test_each_setting_is_documented():
-    structs = [shapes.FileShape, shapes.FeedShape, shapes.StepShape, shapes.NotifyShape, CommandSettings]
+    structs = [
+        settings.FileSettings,
+        settings.FeedSettings,
+        settings.StepSettings,
+        settings.NotifySettings,
+        CommandSettings,
+    ]
     assert not undocumented(key for struct in structs for key in struct.__struct_fields__)
 
 

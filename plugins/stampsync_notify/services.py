@@ -22,7 +22,7 @@ from stampsync.plugin import (
     redact,
     to_json,
 )
-from stampsync_notify.patience import parse_timeout
+from stampsync_notify.timeouts import parse_timeout
 
 _BAD_NEWS = ("failed", "missing", "rejected")
 _SHORTEST_SECRET = 6
@@ -70,8 +70,8 @@ class Services(Notifier):
 
         scheme = url.partition("://")[0].lower() + "://"
         try:
-            courier = subprocess.run(
-                [sys.executable, "-P", Path(__file__).with_name("courier.py")],
+            process = subprocess.run(
+                [sys.executable, "-P", Path(__file__).with_name("apprise_process.py")],
                 input=to_json({"url": url, "timeout": self._timeout, "notice": notice}),
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                 capture_output=True,
@@ -80,8 +80,8 @@ class Services(Notifier):
             )
         except subprocess.TimeoutExpired:
             raise Unreachable(f"{scheme} did not answer within {self._timeout:g} s") from None
-        if courier.returncode:
-            why = (courier.stdout or courier.stderr.strip().rpartition(b"\n")[2]).decode(errors="replace")
+        if process.returncode:
+            why = (process.stdout or process.stderr.strip().rpartition(b"\n")[2]).decode(errors="replace")
             words = [word for word in re.split(r"[/:@?&=]", f"{url}/{unquote(url)}") if len(word) >= _SHORTEST_SECRET]
             raise StampsyncError(f"{scheme} failed: {redact(why, words) or 'its process was ended'}")
 

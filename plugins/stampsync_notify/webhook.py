@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from stampsync.plugin import ConfigError, Digest, Notifier, Settings, StampsyncError, Unreachable, explain, to_json
-from stampsync_notify.patience import call_within, parse_timeout
+from stampsync_notify.timeouts import call_within, parse_timeout
 
 
 class WebhookSettings(Struct):

@@ -9,8 +9,8 @@ from functools import partial
 from msgspec import Struct
 
 from stampsync.plugin import Absent, Destination, NameTaken, Payload, Replies
-from stampsync_sftp.line import Refused
-from stampsync_sftp.link import Link
+from stampsync_sftp.connection import Connection
+from stampsync_sftp.event_loop import Refused
 from stampsync_sftp.session import CHUNK_BYTES, Once, Session
 from stampsync_sftp.staging import make_folders
 from stampsync_sftp.upload import upload_large, upload_small
@@ -26,8 +26,8 @@ class _Copy(Struct):
 
 
 class SftpDestination(Destination):
-    def __init__(self, link: Link, session: Session, root: str, staging: Callable[[], str]) -> None:
-        self._link, self._session, self._sftp, self._ask = link, session, session.sftp, session.ask
+    def __init__(self, connection: Connection, session: Session, root: str, staging: Callable[[], str]) -> None:
+        self._connection, self._session, self._sftp, self._ask = connection, session, session.sftp, session.ask
         self._root, self._staging = root, staging
         self._make_folders = Once(partial(make_folders, session))
         self._unsent: dict[str, _Copy] = {}
@@ -39,8 +39,8 @@ class SftpDestination(Destination):
             copy.data, self._unsent[copy.path] = b"".join(payload), copy
             return copy
         try:
-            aside = self._link.session(own=True)
-            upload_large(self._session, aside, copy.path, payload, self._link.options.run_commands)
+            aside = self._connection.session(own=True)
+            upload_large(self._session, aside, copy.path, payload, self._connection.options.run_commands)
         except Exception:
             self._session.attempt(self._sftp.remove(copy.path))
             raise
@@ -81,7 +81,7 @@ class SftpDestination(Destination):
     async def _publish(self, copy: _Copy, path: str) -> None:
         copy.written()
         await self._make_folders(posixpath.dirname(final := posixpath.join(self._root, path)))
-        if self._link.options.trust_server and await self._session.look(final):
+        if self._connection.options.trust_server and await self._session.look(final):
             raise NameTaken(f"{path} exists")
         try:
             await self._ask(self._sftp.rename(copy.path, final))

@@ -11,7 +11,7 @@ from typing import TypeVar
 from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPName
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, in_order
-from stampsync_sftp.line import Line, Refused, Result, Unsupported, Work
+from stampsync_sftp.event_loop import EventLoop, Refused, Result, Unsupported, Work
 
 Item = TypeVar("Item")
 CHUNK_BYTES = 1 << 20
@@ -22,18 +22,18 @@ _MOST_OPEN_FILES = 32
 
 
 class Session:
-    def __init__(self, line: Line, sftp: SFTPClient) -> None:
-        self.sftp, self.ask, self.line = sftp, line.ask, line
+    def __init__(self, loop: EventLoop, sftp: SFTPClient) -> None:
+        self.sftp, self.ask, self.loop = sftp, loop.ask, loop
         self._handles = asyncio.Semaphore(_MOST_OPEN_FILES)  # Servers limit them, and all batches may share a session.
 
     def start(self, work: Work[Result]) -> Callable[..., Result]:
         """Give a function that waits for the result. It takes `patience`, as a multiple of the timeout."""
         try:
-            future: Future[Result] = self.line.start(self.ask(work))
+            future: Future[Result] = self.loop.start(self.ask(work))
         except Unreachable:
             work.close()
             raise
-        return partial(self.line.wait, future)
+        return partial(self.loop.wait, future)
 
     def run(self, work: Work[Result], patience: float = 1) -> Result:
         return self.start(work)(patience)
@@ -67,7 +67,7 @@ class Session:
         return [partial(_unwrap, outcomes[number]) for number in range(len(items))]
 
     def in_order(self, works: Iterable[Work[Result]]) -> Iterator[Result]:
-        """Yield each result, starting a few ahead so that the line is never idle."""
+        """Yield each result, starting a few ahead so that the connection is never idle."""
         return in_order(map(self.start, works), _CHUNKS_IN_FLIGHT)
 
     def names(self, folder: str) -> list[SFTPName[str]]:

@@ -27,12 +27,12 @@ class ServerChecksum:
         return self._session.run(self._output(patience), patience).split() == expected
 
     async def _output(self, patience: float) -> bytes:
-        line, quiet = self._session.line, asyncssh.DEVNULL
+        loop, quiet = self._session.loop, asyncssh.DEVNULL
         # Only OpenSSH is known to survive being asked for a command that it will not run.
-        if line.connection and line.connection.get_extra_info("server_version", "").startswith("SSH-2.0-OpenSSH"):
+        if loop.connection and loop.connection.get_extra_info("server_version", "").startswith("SSH-2.0-OpenSSH"):
             with contextlib.suppress(asyncssh.Error, TimeoutError):
-                async with asyncio.timeout(line.timeout * patience / 2):  # Before the line itself is given up.
-                    process = await line.connection.create_process(
+                async with asyncio.timeout(loop.timeout * patience / 2):  # Before the connection itself is given up.
+                    process = await loop.connection.create_process(
                         self._command, stdin=quiet, stderr=quiet, encoding=None
                     )
                     with contextlib.closing(process):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Replies, Source, StampsyncError, landed_path
 from stampsync_sftp.entries import entry_of, is_folder
-from stampsync_sftp.line import Refused, Unsupported
+from stampsync_sftp.event_loop import Refused, Unsupported
 from stampsync_sftp.session import CHUNK_BYTES, Once, Session
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from stampsync.plugin import Absent, StampsyncError
 from stampsync_sftp.entries import is_folder
-from stampsync_sftp.line import Refused, Unsupported
+from stampsync_sftp.event_loop import Refused, Unsupported
 from stampsync_sftp.session import Session
 
 _WAY_OUT = "; set trust_server = true to accept the risk"

@@ -15,10 +15,10 @@ from stampsync.plugin import (
     Unreachable,
     hideout_date,
 )
+from stampsync_sftp.connection import Connection
 from stampsync_sftp.destination import SftpDestination
 from stampsync_sftp.entries import entry_of
-from stampsync_sftp.line import Refused
-from stampsync_sftp.link import Link
+from stampsync_sftp.event_loop import Refused
 from stampsync_sftp.source import SftpSource
 from stampsync_sftp.staging import Stagings
 
@@ -28,15 +28,15 @@ class SftpStore(Store):
     batch_bytes = 2 << 20
 
     def __init__(self, url: str, settings: Settings) -> None:
-        self._link = Link(url, settings)
-        path = self._link.path.rstrip("/")
-        self.location = self._link.server + (path or "/")
+        self._connection = Connection(url, settings)
+        path = self._connection.path.rstrip("/")
+        self.location = self._connection.server + (path or "/")
         self._root = posixpath.normpath(f".{path[2:]}" if f"{path}/".startswith("/~/") else path or "/")
-        self._stagings = Stagings(self._root, self._link.options.trust_server)
+        self._stagings = Stagings(self._root, self._connection.options.trust_server)
 
     def list(self, folder: str) -> Iterator[Entry]:
         try:
-            names = self._link.session().names(posixpath.join(self._root, folder))
+            names = self._connection.session().names(posixpath.join(self._root, folder))
         except Absent:
             raise Absent(f"there is no folder {posixpath.join(self.location, folder).rstrip('/')}") from None
         except Refused as error:
@@ -46,7 +46,7 @@ class SftpStore(Store):
             yield Entry(f"{folder}/{name.filename}", "other") if "/" in name.filename else entry
 
     def stat(self, path: str) -> Entry | None:
-        session = self._link.session()
+        session = self._connection.session()
         attrs = session.run(session.look(posixpath.join(self._root, path) if path else self._root, follow=not path))
         return entry_of(path, attrs) if attrs else None
 
@@ -55,22 +55,22 @@ class SftpStore(Store):
             raise Absent(f"there is no file {posixpath.join(self.location, path)}")
         if entry.kind != "file":  # Opening a FIFO would hang the session.
             raise StampsyncError(f"{posixpath.join(self.location, path)} is not a regular file")
-        yield from self._link.session().read(posixpath.join(self._root, path) if path else self._root, entry.size)
+        yield from self._connection.session().read(posixpath.join(self._root, path) if path else self._root, entry.size)
 
     @contextlib.contextmanager
     def as_source(self) -> Iterator[Source]:
-        session = self._link.session(own=True)
-        with contextlib.closing(SftpSource(session, self._root, self._link.options.trust_server)) as source:
+        session = self._connection.session(own=True)
+        with contextlib.closing(SftpSource(session, self._root, self._connection.options.trust_server)) as source:
             yield source
 
     @contextlib.contextmanager
     def as_destination(self, owner: str, files: int) -> Iterator[Destination]:
-        session = self._link.session(own=True)
+        session = self._connection.session(own=True)
         with self._stagings.shared(session, owner) as staging:
-            yield SftpDestination(self._link, session, self._root, staging)
+            yield SftpDestination(self._connection, session, self._root, staging)
 
     def sweep(self, owner: str) -> None:
-        self._stagings.sweep(self._link.session(), owner)
+        self._stagings.sweep(self._connection.session(), owner)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()

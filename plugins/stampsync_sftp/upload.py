@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from asyncssh import SFTPAttrs, SFTPClientFile
 
 from stampsync.plugin import Absent, Payload, StampsyncError
-from stampsync_sftp.line import Refused, Unsupported, Work
+from stampsync_sftp.event_loop import Refused, Unsupported, Work
 from stampsync_sftp.session import Session, spans, together
 from stampsync_sftp.shell import ServerChecksum
 
@@ -22,7 +22,7 @@ async def upload_small(session: Session, path: str, data: bytes, payload: Payloa
 
 
 def upload_large(session: Session, aside: Session, path: str, payload: Payload, may_run_commands: bool) -> None:
-    """The session `aside` flushes while the first one sends, so that the disk works while the line does."""
+    """The session `aside` flushes while the first one sends, so that the disk works while the connection does."""
     checksum, patience = ServerChecksum(session, path), 1 + payload.size / (1 << 30)
     flushes: list[Callable[[float], None]] = []
 
@@ -56,7 +56,7 @@ def upload_large(session: Session, aside: Session, path: str, payload: Payload, 
 
 
 async def _write(session: Session, file: SFTPClientFile, offset: int, data: bytes, read_back: bool) -> None:
-    """Each piece comes back while later ones go out, so that both directions of the line are in use."""
+    """Each piece comes back while later ones go out, so that both directions of the connection are in use."""
 
     async def write_piece(start: int, size: int) -> None:
         try:

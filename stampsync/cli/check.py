@@ -6,8 +6,8 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice, load_config
-from stampsync.engine.checks import check_all
 from stampsync.plugin import printable, to_json
+from stampsync.query.check import check_all
 
 
 @click.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from stampsync.engine.demo import FIRST_DATE, HISTORY_DAYS, STORES, Demo, make_home
+from stampsync.demo.play import FIRST_DATE, HISTORY_DAYS, STORES, Demo, make_home
 from stampsync.report.console import Console
 
 _TO_TRY = {

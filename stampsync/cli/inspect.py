@@ -4,8 +4,8 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice, load_config
-from stampsync.engine.inspection import Inspection
-from stampsync.report.facts import facts_as_json, facts_as_text
+from stampsync.query.inspect import Inspection
+from stampsync.report.inspect import inspection_as_json, inspection_as_text
 from stampsync.report.text import write
 
 
@@ -30,6 +30,6 @@ def inspect(
     loaded = load_config(Choice(config=config), plugins=False)
     with contextlib.closing(Inspection(loaded, place, modified_after, modified_before)) as inspection:
         if as_json:
-            write(facts_as_json(inspection), end=b"")
+            write(inspection_as_json(inspection), end=b"")
         else:
-            write(facts_as_text(inspection))
+            write(inspection_as_text(inspection))

@@ -4,10 +4,10 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice
-from stampsync.engine.lookup import Lookup
-from stampsync.engine.records import Records
 from stampsync.plugin import ConfigError
-from stampsync.report.history import HistoryReport
+from stampsync.query.context import Query
+from stampsync.query.log import LogSearch
+from stampsync.report.log import LogReport
 from stampsync.report.text import nearby, write
 
 
@@ -44,11 +44,9 @@ def log(
     """
     if (manifest and as_json) or (null and (manifest or as_json or not latest)):
         raise ConfigError("choose one form of output: --json, --manifest, or --latest --null")
-    with Records(Choice(**choice)) as records:
-        lookup = Lookup(records, pattern, records.dates(date, to), run)
-        report = HistoryReport(
-            records, lookup.archived(only_latest=latest) if latest or manifest else lookup.arrivals()
-        )
+    with Query(Choice(**choice)) as query:
+        lookup = LogSearch(query, pattern, query.dates(date, to), run)
+        report = LogReport(query, lookup.archived(only_latest=latest) if latest or manifest else lookup.arrivals())
         if manifest:
             lookup.check_one_algorithm(only_latest=latest)
             lines = write(report.manifest())
@@ -59,4 +57,4 @@ def log(
         else:
             lines = write(report.paths() if latest else report.text(verbose=verbose))
         if not lines and not as_json:
-            click.echo(f"nothing like that is recorded in {nearby(str(records.ledger.database.path))}", err=True)
+            click.echo(f"nothing like that is recorded in {nearby(str(query.ledger.database.path))}", err=True)

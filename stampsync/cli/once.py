@@ -9,12 +9,13 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice, load_config
-from stampsync.engine.context import Dates, Run
-from stampsync.engine.feeds import run_once
+from stampsync.engine.context import Run
+from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.local.syscalls import reuse_freed_memory
 from stampsync.plugin import StampsyncError
 from stampsync.report.console import Console
+from stampsync.rules.dates import Dates
 
 
 @click.command()

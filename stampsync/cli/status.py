@@ -9,12 +9,12 @@ import click
 from stampsync.cli import options
 from stampsync.config import Choice
 from stampsync.config.values import within
-from stampsync.engine.context import LONGEST_RANGE
-from stampsync.engine.records import Records
-from stampsync.engine.status import gather
 from stampsync.plugin import ConfigError, parse_duration
+from stampsync.query.context import Query
+from stampsync.query.status import gather
 from stampsync.report.status import StatusText, status_as_json
 from stampsync.report.text import nearby, write
+from stampsync.rules.dates import LONGEST_RANGE
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -55,12 +55,12 @@ def status(
         if not 0 < (seconds := parse_duration(timeout)) <= _LONGEST_TIMEOUT:
             raise ConfigError("it must be more than 0, and at most a day")
     gc.freeze()
-    with Records(Choice(**choice)) as records:
-        statuses = gather(records, records.dates(date, to), days, seconds)
+    with Query(Choice(**choice)) as query:
+        statuses = gather(query, query.dates(date, to), days, seconds)
         if html:
             from stampsync.report.page import save_page
 
-            save_page(html, records, statuses)
+            save_page(html, query, statuses)
     if as_json:
         write(status_as_json(statuses))
     elif html:

@@ -5,9 +5,9 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice
-from stampsync.engine.audit import Audit
-from stampsync.engine.records import Records
-from stampsync.report.findings import FindingsReport
+from stampsync.query.context import Query
+from stampsync.query.verify import Verification
+from stampsync.report.verify import VerifyReport
 
 
 @click.command()
@@ -22,7 +22,7 @@ def verify(date: str | None, to: str | None, as_json: bool, verbose: bool, quiet
       stampsync verify
       stampsync verify --feed sales --date 2024-01-01 --to 2024-03-31
     """
-    report = FindingsReport(as_json=as_json, verbose=verbose, quiet=quiet)
-    with Records(Choice(**choice)) as records:
-        is_intact = report.tell(Audit(records, records.dates(date, to), report))
+    report = VerifyReport(as_json=as_json, verbose=verbose, quiet=quiet)
+    with Query(Choice(**choice)) as query:
+        is_intact = report.tell(Verification(query, query.dates(date, to), report))
     sys.exit(not is_intact)

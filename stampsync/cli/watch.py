@@ -14,7 +14,7 @@ from stampsync.ledger import Ledger
 from stampsync.local.syscalls import reuse_freed_memory
 from stampsync.plugin import ConfigError, StampsyncError, explain, parse_duration
 from stampsync.report.console import Console
-from stampsync.report.watching import WatchReport
+from stampsync.report.watch import WatchReport
 from stampsync.watch.service import Service
 
 _TICK = 2.0

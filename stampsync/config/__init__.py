@@ -11,7 +11,7 @@ from stampsync.config.feeds import Builder
 from stampsync.config.model import Config, Feed, Rival
 from stampsync.config.places import may_lie_in, overlap, path_within
 from stampsync.config.registry import Registry
-from stampsync.config.shapes import FeedShape, FileShape
+from stampsync.config.settings import FeedSettings, FileSettings
 from stampsync.config.values import parse_zone, within
 from stampsync.plugin import ConfigError, Settings, parse_duration, redact, suggest
 from stampsync.rules.calendars import Calendar
@@ -64,7 +64,7 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         settle=settle,
     )
     with within(str(path)):
-        shape = Settings(read_document(path) if path else {}).read(FileShape)
+        shape = Settings(read_document(path) if path else {}).read(FileSettings)
         with within("timezone"):
             builder.zone = parse_zone(environment.fill(shape.timezone, secret=False)) if shape.timezone else None
         configured = _configured_feeds(shape, builder, plugins)
@@ -83,7 +83,7 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
     )
 
 
-def _configured_feeds(shape: FileShape, builder: Builder, plugins: bool) -> list[Feed]:
+def _configured_feeds(shape: FileSettings, builder: Builder, plugins: bool) -> list[Feed]:
     feeds: dict[str, Feed] = {}
     for number, table in enumerate(shape.feed, start=1):
         with within(f"feed '{table['name']}'" if "name" in table else f"feed {number}"):
@@ -115,7 +115,7 @@ def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> l
         if chosen := [feed for feed in configured if may_lie_in(feed.source, above)]:
             return chosen
         raise ConfigError(f"no feed has its source at or under {above.location}; add a DESTINATION for a one-off move")
-    feed = builder.feed_from(FeedShape("one-off", source, os.fspath(choice.destination or "raw")))
+    feed = builder.feed_from(FeedSettings("one-off", source, os.fspath(choice.destination or "raw")))
     feed.name = feed.source.location.rstrip("/").rpartition("/")[2] or feed.name
     for other in configured:
         if any(overlap(feed.source, store) for store in (other.source, other.destination)):

@@ -13,7 +13,7 @@ from stampsync.config.document import Environment
 from stampsync.config.model import Channel, Feed, FeedStep
 from stampsync.config.places import check_folder, check_target, path_within
 from stampsync.config.registry import Registry, Unavailable
-from stampsync.config.shapes import FeedShape, NotifyShape, StepShape, Table
+from stampsync.config.settings import FeedSettings, NotifySettings, StepSettings, Table
 from stampsync.config.values import listed, within
 from stampsync.local.lock import short_id
 from stampsync.plugin import ConfigError, PluginError, Settings, Store, parse_duration, parse_size, suggest, to_json
@@ -25,7 +25,7 @@ from stampsync.rules.selection import Selection
 from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
 Value = TypeVar("Value")
-Shape = TypeVar("Shape", StepShape, NotifyShape)
+Shape = TypeVar("Shape", StepSettings, NotifySettings)
 _MAY_HOLD_SECRETS = ("source_options", "destination_options")
 
 
@@ -44,9 +44,9 @@ class Builder(Struct, kw_only=True):
             key: value if key == "step" else self.environment.fill(value, secret=key in _MAY_HOLD_SECRETS)
             for key, value in table.items()
         }
-        return self.feed_from(Settings(filled).read(FeedShape))
+        return self.feed_from(Settings(filled).read(FeedSettings))
 
-    def feed_from(self, shape: FeedShape) -> Feed:
+    def feed_from(self, shape: FeedSettings) -> Feed:
         def setting(key: str, parse: Callable[[Any], Value]) -> Value | None:
             with within(key):
                 return None if (given := getattr(shape, key)) is None else parse(given)
@@ -106,7 +106,7 @@ class Builder(Struct, kw_only=True):
         steps: list[FeedStep] = []
         for number, table in enumerate(tables, start=1):
             with within(f"step {number}"):
-                shape, settings = self._split(table, StepShape, feed.selection.fields)
+                shape, settings = self._split(table, StepSettings, feed.selection.fields)
                 if shape.when == "complete" and not feed.roster:
                     raise ConfigError('when = "complete" needs `expect` on the feed')
                 try:
@@ -123,7 +123,7 @@ class Builder(Struct, kw_only=True):
         channels: list[Channel] = []
         for number, table in enumerate(tables, start=1):
             with within(f"notify {number}"):
-                shape, settings = self._split(table, NotifyShape, ())
+                shape, settings = self._split(table, NotifySettings, ())
                 try:
                     parts, broken = self.registry.make("notifiers", shape.type, settings).parts(), None
                 except PluginError as error:
@@ -139,7 +139,7 @@ class Builder(Struct, kw_only=True):
         rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
         return common, Settings(rest, self.folder, fields, other_keys=ours)
 
-    def _stores(self, shape: FeedShape) -> tuple[Store, Store, Store | None]:
+    def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store | None]:
         with within("source"):
             source = self._store(shape.source, "source", shape.source_options)
             check_folder(source)
@@ -156,7 +156,7 @@ class Builder(Struct, kw_only=True):
     def _store(self, place: str, role: Literal["source", "destination"], options: Mapping[str, Any]) -> Store:
         return self.registry.store(place, Settings(options, self.folder, role=role))
 
-    def _required(self, place: str, shape: FeedShape) -> tuple[Store, str]:
+    def _required(self, place: str, shape: FeedSettings) -> tuple[Store, str]:
         folder, slash, name = place.rstrip("/").rpartition("/")
         if folder.endswith(":/") or not name:
             folder, slash, name = place, "", ""
@@ -166,7 +166,7 @@ class Builder(Struct, kw_only=True):
         return values.parse_moment(value, self.zone, time.time())
 
 
-def _options_for(place: str, shape: FeedShape) -> Table:
+def _options_for(place: str, shape: FeedSettings) -> Table:
     """A further URL gets the options of the feed's own URL with the same scheme."""
     scheme = place.partition("://")[0] + "://"
     if shape.destination.startswith(scheme):
@@ -178,7 +178,7 @@ def _unique(name: str, taken: Collection[str]) -> str:
     return name if name not in taken else f"{name} {len(taken) + 1}"
 
 
-def _check_agreement(feed: Feed, shape: FeedShape) -> None:
+def _check_agreement(feed: Feed, shape: FeedSettings) -> None:
     if feed.max_size is not None and feed.max_size < feed.min_size:
         raise ConfigError("max_size is below min_size, so every file would be rejected")
     if feed.keep_source and shape.on_reject != "leave":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import msgspec
 import pluggy
 
-from stampsync import local
+from stampsync.config import built_in
 from stampsync.plugin import (
     Backend,
     ConfigError,
@@ -40,7 +40,7 @@ class Registry:
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("stampsync")
         self._manager.add_hookspecs(hooks)
-        self._loaded = {BUILT_IN: self._register(BUILT_IN, lambda: local)}
+        self._loaded = {BUILT_IN: self._register(BUILT_IN, lambda: built_in)}
 
     @cached_property
     def entry_points(self) -> dict[str, "EntryPoint"]:

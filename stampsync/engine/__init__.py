@@ -1,5 +1,1 @@
-"""The one engine behind `once` and `watch`.
-
-A pass (`passes`) goes: `scan`, then `plan` (select, date, stat, validate, name), then `transfer` (claim, copy,
-verify, publish, record, unlink) on the `crew`'s workers. The `roster`, `steps` and `notices` follow.
-"""
+"""The one engine behind `once` and `watch`. Begin at `run`, which has the order of a run."""

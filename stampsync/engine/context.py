@@ -1,6 +1,5 @@
 """What all parts of one run share."""
 
-import datetime as dt
 import os
 import pwd
 import threading
@@ -8,40 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import Struct
-
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
-from stampsync.plugin import ConfigError, Event, EventName, Store, explain, redact
-from stampsync.rules.dates import parse_date
-
-LONGEST_RANGE = 3660
-
-
-class Dates(Struct, frozen=True):
-    """The dates that a run is asked for. One date also takes undated files; a range does not."""
-
-    first: dt.date
-    last: dt.date
-    is_range: bool = False
-
-    @classmethod
-    def parse(cls, first: dt.date | str | None, last: dt.date | str | None, today: dt.date) -> "Dates | None":
-        if first is None:
-            if last is not None:
-                raise ConfigError("--to needs --date")
-            return None
-        start, end = (
-            parse_date(f"{day:%Y%m%d}" if isinstance(day, dt.date) else day, today) for day in (first, last or first)
-        )
-        if end < start:
-            raise ConfigError(f"--to {end} is before --date {start}")
-        if (end - start).days >= LONGEST_RANGE:
-            raise ConfigError(f"a range can have at most {LONGEST_RANGE:,} days")
-        return cls(start, end, last is not None)
-
-    def __contains__(self, date: dt.date) -> bool:
-        return self.first <= date <= self.last
+from stampsync.plugin import Event, EventName, Store, explain, redact
+from stampsync.rules.dates import Dates
 
 
 class Observer:
@@ -101,11 +70,3 @@ class Run:
             self.ledger.outbox.post(
                 channel.name, [event for event in events if event.event in channel.on], self.clock()
             )
-
-
-def prefix_of(store: Store) -> str:
-    return f"{store.location.rstrip('/')}/"
-
-
-def located(store: Store, path: str) -> str:
-    return prefix_of(store) + path if path else store.location

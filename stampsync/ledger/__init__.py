@@ -8,7 +8,7 @@ from stampsync.ledger.database import Database
 from stampsync.ledger.files import Files
 from stampsync.ledger.follow_ups import FollowUps, Outbox, Rosters, StepResults
 from stampsync.ledger.problems import Problems
-from stampsync.ledger.releases import Releases
+from stampsync.ledger.sidecars import SidecarUses
 
 
 class Ledger:
@@ -21,7 +21,7 @@ class Ledger:
         self.follow_ups = FollowUps(database)
         self.outbox = Outbox(database)
         self.problems = Problems(database)
-        self.releases = Releases(database)
+        self.sidecar_uses = SidecarUses(database)
         self.rosters = Rosters(database)
         self.steps = StepResults(database)
         self._read_only = read_only

@@ -7,11 +7,11 @@ from itertools import starmap
 
 import msgspec
 
+from stampsync.ledger.arrivals import Arrival, arrival_of, unpack
 from stampsync.ledger.database import Database
-from stampsync.ledger.receipts import Receipt, receipt_of, unpack
 from stampsync.plugin import Entry
 
-RECEIPT_COLUMNS = ", ".join(Receipt.__struct_fields__)
+ARRIVAL_COLUMNS = ", ".join(Arrival.__struct_fields__)
 ARCHIVED = "outcome IN ('delivered', 'duplicate')"
 OF_FEED = "route IN (SELECT id FROM routes WHERE feed = ?)"
 
@@ -19,7 +19,7 @@ OF_FEED = "route IN (SELECT id FROM routes WHERE feed = ?)"
 class Recorded(msgspec.Struct, gc=False):
     id: int
     time: float
-    receipt: Receipt
+    arrival: Arrival
 
 
 class Kept(msgspec.Struct, gc=False):
@@ -40,29 +40,29 @@ class Files:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def intend(self, route: int, packed_receipts: bytes, replacing: int | None) -> int:
+    def intend(self, route: int, packed_arrivals: bytes, replacing: int | None) -> int:
         with self._db.transaction():
-            self._db.rows("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)", replacing, route, packed_receipts)
+            self._db.rows("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)", replacing, route, packed_arrivals)
             return int(self._db.rows("SELECT last_insert_rowid()")[0][0])
 
-    def open_intents(self, route: int) -> list[tuple[int, list[Receipt]]]:
+    def open_intents(self, route: int) -> list[tuple[int, list[Arrival]]]:
         rows = self._db.rows("SELECT id, receipts FROM intents WHERE route = ? ORDER BY id", route)
         try:
             return [(intent, unpack(packed)) for intent, packed in rows]
         except (msgspec.DecodeError, TypeError) as error:
             raise self._db.damaged("an intent cannot be read") from error
 
-    def record(self, route: int, run: int, time: float, receipts: Sequence[Receipt], intent: int | None) -> range:
+    def record(self, route: int, run: int, time: float, arrivals: Sequence[Arrival], intent: int | None) -> range:
         """Close an intent, and give the new rows' ids."""
         with self._db.transaction():
             first = self.last_id() + 1
             self._db.insert(
-                f"INSERT INTO files (route, run, time, {RECEIPT_COLUMNS}) "
+                f"INSERT INTO files (route, run, time, {ARRIVAL_COLUMNS}) "
                 f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...)",
-                list(map(msgspec.structs.astuple, receipts)),
+                list(map(msgspec.structs.astuple, arrivals)),
             )
             self._db.rows("DELETE FROM intents WHERE id = ?", intent)
-            return range(first, first + len(receipts))
+            return range(first, first + len(arrivals))
 
     def last_id(self) -> int:
         return int(self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0])
@@ -94,8 +94,8 @@ class Files:
             yield kept
 
     def get(self, row: int) -> Recorded:
-        time, *values = self._db.rows(f"SELECT time, {RECEIPT_COLUMNS} FROM files WHERE id = ?", row)[0]
-        return Recorded(row, time, receipt_of(values))
+        time, *values = self._db.rows(f"SELECT time, {ARRIVAL_COLUMNS} FROM files WHERE id = ?", row)[0]
+        return Recorded(row, time, arrival_of(values))
 
     def holders(self, route: int, names: Sequence[str]) -> dict[str, tuple[int, str, str]]:
         """For each name that this destination has had: its latest version, and the feed and source of that."""
@@ -112,14 +112,14 @@ class Files:
 
     def latest_versions(self, route: int, date: dt.date) -> list[Recorded]:
         """For each name, the row that brought its present content; a duplicate of that brings nothing."""
-        sql = f"SELECT id, time, {RECEIPT_COLUMNS} FROM files WHERE route = ? AND date = ? AND {ARCHIVED} ORDER BY id"
+        sql = f"SELECT id, time, {ARRIVAL_COLUMNS} FROM files WHERE route = ? AND date = ? AND {ARCHIVED} ORDER BY id"
         latest: dict[str | None, Recorded] = {}
         for row, time, *values in self._db.rows(sql, route, str(date)):
-            new = receipt_of(values)
+            new = arrival_of(values)
             old = latest.get(new.name)
-            if old is None or new.outcome == "delivered" or old.receipt.version != new.version:
+            if old is None or new.outcome == "delivered" or old.arrival.version != new.version:
                 latest[new.name] = Recorded(row, time, new)
-        return sorted(latest.values(), key=lambda recorded: recorded.receipt.name or "")
+        return sorted(latest.values(), key=lambda recorded: recorded.arrival.name or "")
 
 
 _UNREMOVED = "FROM files INDEXED BY files_unremoved WHERE route = ? AND removed_time IS NULL"

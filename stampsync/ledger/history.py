@@ -10,9 +10,9 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from stampsync.ledger.arrivals import Outcome
 from stampsync.ledger.database import Database, Row
 from stampsync.ledger.files import ARCHIVED
-from stampsync.ledger.receipts import Outcome
 from stampsync.rules.names import versioned
 
 _PAGE = 2000
@@ -42,7 +42,7 @@ class PastRun(Struct, frozen=True):
     host: str
 
 
-class Arrival(Struct, gc=False):
+class Recorded(Struct, gc=False):
     """A row of `files`."""
 
     route: int
@@ -92,14 +92,14 @@ class History:
         rows = self._db.rows(f"SELECT id, name, user, host FROM runs WHERE {column} = ?", name_or_id)
         return PastRun(*_decoded(rows[0])) if rows else None
 
-    def arrivals(self, search: Search) -> Iterator[Arrival]:
+    def arrivals(self, search: Search) -> Iterator[Recorded]:
         """Oldest first."""
         return self._in_pages(search, "id")
 
-    def copies(self, search: Search) -> Iterator[Arrival]:
+    def copies(self, search: Search) -> Iterator[Recorded]:
         """For each stored file, the arrival that brought its content. All routes must share a destination."""
         for name, arrivals in groupby(self._in_pages(search, "name, id"), attrgetter("name")):
-            versions: dict[int, Arrival] = {}
+            versions: dict[int, Recorded] = {}
             for arrival in arrivals if name else ():
                 if arrival.outcome != "duplicate" or arrival.version not in versions:
                     versions[arrival.version] = arrival
@@ -145,7 +145,7 @@ class History:
         sql = f"SELECT fields, time, changed_ns FROM files WHERE {_on(routes)} AND date = ? AND {ARCHIVED}"
         return self._db.rows(sql, str(date))
 
-    def rejects(self, routes: Collection[int], date: dt.date) -> list[Arrival]:
+    def rejects(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
         sql = f"SELECT {_COLUMNS} FROM files WHERE {_on(routes)} AND date = ? AND NOT {ARCHIVED} ORDER BY id"
         return list(map(_arrival, self._db.rows(sql, str(date))))
 
@@ -153,7 +153,7 @@ class History:
         """For each notifier, how many notices wait, and since when."""
         return self._db.rows("SELECT notifier, count(*), min(time) FROM outbox WHERE feed = ? GROUP BY 1", feed)
 
-    def _in_pages(self, search: Search, order: str) -> Iterator[Arrival]:
+    def _in_pages(self, search: Search, order: str) -> Iterator[Recorded]:
         where, values = _where(search)
         if search.pieces and not (search.dates or search.run):
             where, values = "WHERE id IN (SELECT value FROM json_each(?))", [f"[{self._sift(where, values)}]"]
@@ -176,7 +176,7 @@ class History:
             return ",".join(filter(None, pool.map(sift_from, range(1, last + 1, _ROWS_PER_THREAD))))
 
 
-_COLUMNS = ", ".join(Arrival.__struct_fields__)
+_COLUMNS = ", ".join(Recorded.__struct_fields__)
 
 
 def _on(routes: Collection[int]) -> str:
@@ -206,5 +206,5 @@ def _decoded(row: Row) -> Row:
     return tuple(os.fsdecode(value) if isinstance(value, bytes) else value for value in row)
 
 
-def _arrival(row: Row) -> Arrival:
-    return Arrival(*(_decoded(row) if bytes in map(type, row) else row))
+def _arrival(row: Row) -> Recorded:
+    return Recorded(*(_decoded(row) if bytes in map(type, row) else row))

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stampsync.ledger.arrivals import pack_fields, unpack_fields
 from stampsync.ledger.database import Database, Row
-from stampsync.ledger.receipts import pack_fields, unpack_fields
 
 Area = Literal["feed", "file", "step", "notify"]
 

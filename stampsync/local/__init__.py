@@ -1,29 +1,5 @@
-"""What is built in: the local backend and the `command` step. They register as any plugin does."""
+"""The local backend: a folder on this machine, or a share mounted on it."""
 
 from stampsync.local.store import LocalStore
-from stampsync.plugin import Backends, ConfigError, Settings, Step, Steps, Store, hookimpl
 
 __all__ = ["LocalStore"]
-
-
-@hookimpl
-def stampsync_backends() -> Backends:
-    return {"file": _open_folder}
-
-
-@hookimpl
-def stampsync_steps() -> Steps:
-    return {"command": _command_step}
-
-
-def _open_folder(url: str, settings: Settings) -> Store:
-    if settings.values:
-        raise ConfigError("a local folder takes no options")
-    path = settings.folder.joinpath(url.removeprefix("file://"))
-    return LocalStore(path, follow_links=settings.role != "source")
-
-
-def _command_step(settings: Settings) -> Step:
-    from stampsync.local.command import CommandStep
-
-    return CommandStep(settings)

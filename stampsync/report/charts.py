@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stampsync.engine.attendance import Day
+from stampsync.query.expected import Day
 from stampsync.report.text import tell_size
 
 WIDTH, HEIGHT = 360, 190

@@ -11,7 +11,7 @@ from typing import Any
 from stampsync.config import Config
 from stampsync.engine.context import Observer
 from stampsync.plugin import Event, Summary, printable, to_json
-from stampsync.report.logs import log
+from stampsync.report.stderr import log
 
 _PROBLEMS = frozenset(["rejected", "failed", "missing"])
 _NEWS = _PROBLEMS | {"waiting", "pending", "late", "step"}

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import jinja2
 
-from stampsync.engine.attendance import STATES, Day
-from stampsync.engine.records import Records
-from stampsync.engine.status import FeedStatus
 from stampsync.ledger.history import Search
 from stampsync.plugin import ConfigError, counted, explain, printable, to_json
+from stampsync.query.context import Query
+from stampsync.query.expected import STATES, Day
+from stampsync.query.status import FeedStatus
 from stampsync.report import charts
 from stampsync.report import status as words
 from stampsync.report.text import nearby, tell_time
@@ -29,8 +29,8 @@ MOST_FILES = 100_000
 _HERE = Path(__file__).parent
 
 
-def save_page(path: Path, records: Records, statuses: Sequence[FeedStatus]) -> None:
-    page = _render(records, statuses).encode()
+def save_page(path: Path, query: Query, statuses: Sequence[FeedStatus]) -> None:
+    page = _render(query, statuses).encode()
     try:
         _check_replaceable(path)
         path.write_bytes(page)
@@ -46,7 +46,7 @@ def _check_replaceable(path: Path) -> None:
                 raise ConfigError(f"{path} exists and is not a page; give --html another name")
 
 
-def _render(records: Records, statuses: Sequence[FeedStatus]) -> str:
+def _render(query: Query, statuses: Sequence[FeedStatus]) -> str:
     style, script, template = ((_HERE / f"page.{end}").read_text(encoding="utf-8") for end in ("css", "js", "html"))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -54,11 +54,11 @@ def _render(records: Records, statuses: Sequence[FeedStatus]) -> str:
     environment.filters |= {"printable": printable, "nearby": nearby, "counted": counted}
     return environment.from_string(template).render(
         statuses=statuses,
-        made=f"{records.config.calendar.local(records.now):%Y-%m-%d %H:%M %Z}",
+        made=f"{query.config.calendar.local(query.now):%Y-%m-%d %H:%M %Z}",
         style=style,
         script=script,
         fingerprint=lambda text: _base64(hashlib.sha256(text.encode()).digest()),
-        grid_of=partial(Grid, records),
+        grid_of=partial(Grid, query),
         heat=_heat,
         states=STATES,
         words=words,
@@ -81,8 +81,8 @@ def _heat(status: FeedStatus, day: Day) -> tuple[str, int, str]:
 class Grid:
     """What `page.js` reads. Like values are kept side by side, which compresses far better than an object a file."""
 
-    def __init__(self, records: Records, status: FeedStatus) -> None:
-        self._records, self._status = records, status
+    def __init__(self, query: Query, status: FeedStatus) -> None:
+        self._query, self._status = query, status
         self._digests = bytearray()  # They do not compress, and among the rest they would spoil its compression.
         self._room = MOST_FILES
         grid = {
@@ -106,12 +106,12 @@ class Grid:
 
     def _files(self, date: dt.date) -> dict[str, object]:
         status, first_digest = self._status, len(self._digests)
-        arrivals = sorted(self._records.history.arrivals(Search(status.routes, (date, date))), key=attrgetter("source"))
+        arrivals = sorted(self._query.history.arrivals(Search(status.routes, (date, date))), key=attrgetter("source"))
         checksums = [one.checksum.split(":") for one in arrivals]
         self._digests += bytes.fromhex("".join(digits for _, digits in checksums))
         times = [status.feed.calendar.local(one.time) for one in arrivals]
         return {
-            "place": [status.attendance.place_of(one.fields) for one in arrivals],
+            "place": [status.expected.place_of(one.fields) for one in arrivals],
             "path": [printable(one.path or one.source) for one in arrivals],
             "outcome": [one.outcome for one in arrivals],
             "minute": [(time.date() - date).days * 1440 + time.hour * 60 + time.minute for time in times],

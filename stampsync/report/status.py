@@ -8,10 +8,10 @@ from operator import attrgetter
 
 import click
 
-from stampsync.engine.attendance import STATES, Day, State
-from stampsync.engine.status import FeedStatus
-from stampsync.engine.survey import Stuck
 from stampsync.plugin import counted, printable, to_json
+from stampsync.query.expected import STATES, Day, State
+from stampsync.query.status import FeedStatus
+from stampsync.query.stuck import Stuck
 from stampsync.report.console import tell_counts
 from stampsync.report.text import nearby, tell_size, tell_time
 
@@ -144,7 +144,7 @@ def status_as_json(statuses: Sequence[FeedStatus]) -> Iterator[bytes]:
     totals: Counter[State] = Counter()
     for status in statuses:
         feed, local = status.feed, status.feed.calendar.local
-        fields = [feed.roster.named(key) for key in status.attendance.keys] if feed.roster else []
+        fields = [feed.roster.named(key) for key in status.expected.keys] if feed.roster else []
         for day in status.days:
             where = {"feed": feed.name, "date": day.date}
             counts = _all_states(day.counts)

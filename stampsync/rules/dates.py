@@ -3,8 +3,11 @@
 import datetime as dt
 import re
 
+from msgspec import Struct
+
 from stampsync.plugin import ConfigError
 
+LONGEST_RANGE = 3660
 _DATE_FOLDER = re.compile(r"(?:^|/)date=(\d{4})-?(\d\d)-?(\d\d)(?=/|$)", re.IGNORECASE | re.ASCII)
 _YEAR_FIRST = re.compile(
     r"""(?<!\d)(20\d\d)(?:
@@ -66,3 +69,29 @@ def path_date(path: str, last_year: int) -> dt.date | None:
 
 def days(first: dt.date, last: dt.date) -> list[dt.date]:
     return [first + dt.timedelta(days=offset) for offset in range((last - first).days + 1)]
+
+
+class Dates(Struct, frozen=True):
+    """The dates that a run is asked for. One date also takes undated files; a range does not."""
+
+    first: dt.date
+    last: dt.date
+    is_range: bool = False
+
+    @classmethod
+    def parse(cls, first: dt.date | str | None, last: dt.date | str | None, today: dt.date) -> "Dates | None":
+        if first is None:
+            if last is not None:
+                raise ConfigError("--to needs --date")
+            return None
+        start, end = (
+            parse_date(f"{day:%Y%m%d}" if isinstance(day, dt.date) else day, today) for day in (first, last or first)
+        )
+        if end < start:
+            raise ConfigError(f"--to {end} is before --date {start}")
+        if (end - start).days >= LONGEST_RANGE:
+            raise ConfigError(f"a range can have at most {LONGEST_RANGE:,} days")
+        return cls(start, end, last is not None)
+
+    def __contains__(self, date: dt.date) -> bool:
+        return self.first <= date <= self.last

@@ -20,7 +20,7 @@ from watchdog.observers.inotify_c import (
     inotify_rm_watch,
 )
 
-from stampsync.engine.scan import DEEPEST
+from stampsync.catalog.scan import DEEPEST
 from stampsync.rules.names import join
 
 IN = InotifyConstants

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
+from stampsync.catalog.scan import Scope
 from stampsync.config import Feed
 from stampsync.engine.context import Run
-from stampsync.engine.feeds import Turn
-from stampsync.engine.memory import Memory
-from stampsync.engine.scan import Scope
+from stampsync.engine.move.memory import Memory
+from stampsync.engine.run import Turn
 from stampsync.local import LocalStore
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Event, explain
-from stampsync.watch.agenda import Agenda, Backoff
+from stampsync.watch.schedule import Backoff, Schedule
 
 if TYPE_CHECKING:
     from stampsync.watch.changes import Changes
@@ -27,19 +27,19 @@ _TICK = 1.0
 Report = Callable[[Iterable[Event]], None]
 
 
-class Chore(Protocol):
+class Task(Protocol):
     must_retry: bool
 
     def __iter__(self) -> Iterator[Event]: ...
 
 
 class Loop(threading.Thread):
-    """Does a chore when it is asked to, every so often, and again with backoff after a failure."""
+    """Does a task when it is asked to, every so often, and again with backoff after a failure."""
 
-    def __init__(self, name: str, run: Run, chore: Callable[[], Chore], report: Report) -> None:
+    def __init__(self, name: str, run: Run, task: Callable[[], Task], report: Report) -> None:
         super().__init__(name=name, daemon=True)
-        self._run, self._chore, self._report = run, chore, report
-        self.agenda = Agenda()
+        self._run, self._task, self._report = run, task, report
+        self.schedule = Schedule()
         self._backoff = Backoff(longest=300)
 
     def run(self) -> None:
@@ -54,22 +54,22 @@ class Loop(threading.Thread):
                     self._report([self._run.event("failed", self.name, reason=error)])
             if failed:
                 self._run.stop.wait(self._backoff.delay())
-                self.agenda.look()
+                self.schedule.look()
 
     def _turn(self) -> bool:
         """Wait for work and do it. Tell whether it failed."""
-        if not self.agenda.take(patience=RESCAN):
+        if not self.schedule.take(patience=RESCAN):
             return False
-        self.agenda.look("", RESCAN)
-        return self._attempt(self._chore())
+        self.schedule.look("", RESCAN)
+        return self._attempt(self._task())
 
-    def _attempt(self, chore: Chore) -> bool:
+    def _attempt(self, task: Task) -> bool:
         if self._run.stop.is_set():
             raise Stopped("the watcher was stopped")
-        self._report(chore)
-        if not chore.must_retry:
+        self._report(task)
+        if not task.must_retry:
             self._backoff.reset()
-        return chore.must_retry
+        return task.must_retry
 
 
 class FeedLoop(Loop):
@@ -88,7 +88,7 @@ class FeedLoop(Loop):
             self._stop_listening()
 
     def _turn(self) -> bool:
-        due = self.agenda.take(_TICK)
+        due = self.schedule.take(_TICK)
         if self._lost_events() or "" in due or self._run.clock() >= self._deadline or (due and self._has_claims()):
             return self._full_pass()
         return bool(due) and self._pass(Turn(self._run, self._feed, self._memory, self._scope(due)))
@@ -102,13 +102,13 @@ class FeedLoop(Loop):
         if (now := self._run.clock()) >= self._deadline:
             memory.grace_ends = None  # It counts from the deadline, not from an earlier scan.
         self._deadline = self._feed.calendar.next_deadline(now) if self._feed.roster else math.inf
-        failed = self._pass(self._chore())
+        failed = self._pass(self._task())
         if not memory.failed and not memory.look_again:
             self._file_backoff.reset()
         polled = self._changes is None and self._feed.source.local_path
-        self.agenda.look("", self._rescan or (POLL if polled else RESCAN))
+        self.schedule.look("", self._rescan or (POLL if polled else RESCAN))
         if memory.grace_ends is not None and not failed:
-            self.agenda.look_again({"": memory.grace_ends - time.monotonic()})
+            self.schedule.look_again({"": memory.grace_ends - time.monotonic()})
         return failed
 
     def _scope(self, paths: set[str]) -> Scope:
@@ -119,14 +119,14 @@ class FeedLoop(Loop):
         folders = {path.rpartition("/")[0] for path in paths}
         return Scope(paths, {folder for folder in folders if not whole.covers(folder)})
 
-    def _pass(self, turn: Chore) -> bool:
+    def _pass(self, turn: Task) -> bool:
         memory = self._memory
         memory.look_again.clear()
         memory.failed.clear()
         failed = self._attempt(turn)
         if memory.failed:
-            self.agenda.hold(memory.failed, self._file_backoff.delay())
-        self.agenda.look_again(memory.look_again)
+            self.schedule.hold(memory.failed, self._file_backoff.delay())
+        self.schedule.look_again(memory.look_again)
         return failed
 
     def _listen(self) -> None:
@@ -138,10 +138,10 @@ class FeedLoop(Loop):
                 raise OSError(0, "its filesystem gives no events")
             from stampsync.watch.changes import Changes
 
-            self._changes = Changes(source.local_path, self._feed, self.agenda.look)
+            self._changes = Changes(source.local_path, self._feed, self.schedule.look)
             self._memory.settling.being_written = self._changes.writers
         except (FileNotFoundError, NotADirectoryError):
-            self.agenda.look("", _TICK)  # The pass reports it, unless it is back by then.
+            self.schedule.look("", _TICK)  # The pass reports it, unless it is back by then.
         except Exception as error:  # Files can be moved without events.
             if not self._said_polling:
                 self._run.observer.note(f"{self._feed.name}: polling {source.location}: {explain(error)}")
@@ -166,6 +166,6 @@ def join_all(loops: Iterable[Loop], patience: float) -> None:
     """Feeds finish or release their batches. A step or notifier that hangs is left; its work stays due."""
     give_up = time.monotonic() + patience
     for loop in loops:
-        loop.agenda.look()
+        loop.schedule.look()
     for loop in loops:
         loop.join(None if isinstance(loop, FeedLoop) else max(0, give_up - time.monotonic()))

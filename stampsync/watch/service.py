@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from stampsync.config import Feed
+from stampsync.engine.after.notices import Notices
+from stampsync.engine.after.steps import Steps
 from stampsync.engine.context import Run
-from stampsync.engine.notices import Notices
-from stampsync.engine.steps import Steps
 from stampsync.plugin import Event
 from stampsync.watch.loops import FeedLoop, Loop, Report, join_all
 
@@ -49,6 +49,6 @@ def _then_wake(report: Report, followers: Sequence[Loop]) -> Report:
                 yield event
         finally:
             for follower in followers if anything else ():
-                follower.agenda.look()
+                follower.schedule.look()
 
     return lambda events: report(watched(events))

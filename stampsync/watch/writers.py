@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from stampsync.engine.settling import SETTLE_BLIND
+from stampsync.engine.move.settling import SETTLE_BLIND
 
 if TYPE_CHECKING:
     from watchdog.observers.inotify_c import InotifyEvent

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from stampsync.config import Choice, load_config
 from stampsync.ledger import Ledger
-from stampsync.ledger.receipts import Receipt, pack_fields
+from stampsync.ledger.arrivals import Arrival, pack_fields
 
 CONFIG = """[[feed]]
 name = "sales"
@@ -34,7 +34,7 @@ def made_up(pick, date, store, moment):
     path, size = f"date={date}/store_{store}_sales_{date:%Y%m%d}.csv", pick.randrange(10_000, 900_000)
     checksum, landed = f"blake3:{pick.getrandbits(256):064x}", int(moment * 1e9)
     fields, identity = pack_fields({"store": store}), f"{pick.getrandbits(24)}:{size}:{landed}"
-    return Receipt("delivered", str(date), path, path, 1, size, checksum, fields, identity, landed, 1, None)
+    return Arrival("delivered", str(date), path, path, 1, size, checksum, fields, identity, landed, 1, None)
 
 
 def build(home, store_count, day_count):
@@ -53,8 +53,8 @@ def build(home, store_count, day_count):
             ledger.rosters.update(feed.name, date, [(came.pop(),) for _ in range(store_count // 500)], [])
             landings = zip(came, sorted(deadline + pick.gauss(-7200, 3000) for _ in came), strict=True)
             for minute, batch in groupby(landings, lambda landing: landing[1] // 60):
-                receipts, moment = [made_up(pick, date, *landing) for landing in batch], 60 * (minute + 1)
-                ledger.files.mark_removed(ledger.files.record(route, run, moment, receipts, None), run, moment)
+                arrivals, moment = [made_up(pick, date, *landing) for landing in batch], 60 * (minute + 1)
+                ledger.files.mark_removed(ledger.files.record(route, run, moment, arrivals, None), run, moment)
         return name, date, ledger.files.last_id()
 
 

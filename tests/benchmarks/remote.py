@@ -19,7 +19,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-SERVERS = runpy.run_path(str(Path(__file__).parents[1] / "storage/servers.py"))
+SERVERS = runpy.run_path(str(Path(__file__).parents[1] / "plugins/storage/servers.py"))
 KINDS = {
     "minio": SERVERS["Minio"],
     "azurite": SERVERS["Azurite"],

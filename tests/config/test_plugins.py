@@ -53,6 +53,6 @@ def test_plugins_lists_packages_and_faults(site):
 def test_a_plain_run_imports_no_plugin_and_no_slow_library(site):
     site.env["PYTHONVERBOSE"] = "1"
     imported = {line.split("'")[1] for line in site.run("once").err.splitlines() if line.startswith("import '")}
-    assert "stampsync.engine.passes" in imported
+    assert "stampsync.engine.move.passes" in imported
     slow = {"structlog", "tqdm", "watchdog", "holidays", "prometheus_client", "importlib.metadata"}
     assert not {name for name in imported if name in slow or name.startswith("stampsync_")}

@@ -61,8 +61,8 @@ def test_the_config_and_the_state_are_not_data(site):
     site.land("stampsync.toml", '[[feed]]\nname = "here"\nsource = "."\ndestination = "../raw"')
     site.land("a.csv")
     for expected in ({"delivered": 1}, {}):
-        assert site.once("--state", "books", cwd=site.landing).counts == expected
-    assert list(site.files("landing")) == ["books/ledger.sqlite", "stampsync.toml"]
+        assert site.once("--state", "recorder", cwd=site.landing).counts == expected
+    assert list(site.files("landing")) == ["recorder/ledger.sqlite", "stampsync.toml"]
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ class InProcess(Observer):
         loop = next(thread for thread in threading.enumerate() if isinstance(thread, loops.FeedLoop))
         for _ in range(2):
             before = self.passes
-            loop.agenda.look()
+            loop.schedule.look()
             self.site.wait_for(lambda before=before: self.passes > before, 30)
 
     def close(self):

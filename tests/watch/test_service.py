@@ -13,7 +13,7 @@ import pytest
 
 from stampsync.local import LocalStore
 from stampsync.local.destination import LocalDestination
-from stampsync.watch.agenda import Agenda, Backoff
+from stampsync.watch.schedule import Backoff, Schedule
 
 
 def test_people_are_told_what_is_watched_and_what_moved(site):
@@ -188,23 +188,23 @@ def test_backoff_doubles_up_to_its_limit():
 
 
 def test_failed_files_are_held_however_many_they_are():
-    agenda, paths = Agenda(), [str(number) for number in range(20_000)]
-    assert agenda.take(0) == {""}
-    agenda.hold(paths, 3600)
+    schedule, paths = Schedule(), [str(number) for number in range(20_000)]
+    assert schedule.take(0) == {""}
+    schedule.hold(paths, 3600)
     for path in [*paths, "new"]:
-        agenda.look(path)
-    assert agenda.take(0) == {"new"}
+        schedule.look(path)
+    assert schedule.take(0) == {"new"}
 
 
 def test_a_flood_of_events_becomes_one_scan():
-    agenda = Agenda()
-    agenda.take(0)
+    schedule = Schedule()
+    schedule.take(0)
     for number in range(20_000):
-        agenda.look(str(number))
-    due = agenda.take(0)
+        schedule.look(str(number))
+    due = schedule.take(0)
     assert "" in due
     assert len(due) < 11_000
-    assert agenda.take(0) == set()
+    assert schedule.take(0) == set()
 
 
 def test_a_short_soak(tmp_path):

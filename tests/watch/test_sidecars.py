@@ -8,7 +8,7 @@ import time
 import pytest
 
 import stampsync
-from stampsync.engine.sidecars import Sidecars
+from stampsync.engine.move.sidecars import Sidecars
 from stampsync.local import LocalStore
 from stampsync.plugin import ConfigError, StampsyncError
 from stampsync.rules.sidecars import ChecksumFile, Sidecar

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stampsync.watch.agenda import Backoff
+from stampsync.watch.schedule import Backoff
 
 PROGRAM = """
 import json, os, subprocess, sys, time

@@ -1,0 +1,64 @@
+"""The settings as they are written. `docs/settings.md` says what each means."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from stampsync.plugin import EventName
+from stampsync.rules.names import DEFAULT_LAYOUT
+
+Text = Annotated[str, Meta(min_length=1)]
+Table = dict[str, Any]
+
+
+class FileSettings(Struct):
+    timezone: Text | None = None
+    feed: list[Table] = []
+    notify: list[Table] = []
+
+
+class FeedSettings(Struct):
+    name: Text
+    source: Text
+    destination: Text
+    source_options: Table = {}
+    destination_options: Table = {}
+    match: Text | Annotated[list[Text], Meta(min_length=1)] | None = None
+    exclude: Text | list[Text] = []
+    layout: Text = DEFAULT_LAYOUT
+    expect: bool | Table = False
+    min_size: str | int = 1
+    max_size: str | int | None = None
+    modified_after: Any = None
+    modified_before: Any = None
+    on_reject: Literal["leave", "quarantine", "delete"] = "leave"
+    quarantine: Text = "quarantine"
+    keep_source: bool = False
+    settle: str | int | float | None = None
+    marker: Text | None = None
+    checksum_file: Text | None = None
+    checksum: Literal["blake3", "sha256", "md5", "xxh128"] = "blake3"
+    mode: str | None = None
+    requires: Text | list[Text] = []
+    due: Any = None
+    due_after_days: Annotated[int, Meta(ge=0, le=100)] = 0
+    workdays: Annotated[list[str], Meta(min_length=1)] | None = None
+    holidays: list[Any] = []
+    expect_on: Literal["every_day", "workdays"] = "every_day"
+    step: list[Table] = []
+
+
+class StepSettings(Struct):
+    """The keys that every step has; the rest are its plugin's."""
+
+    type: Text
+    name: Text | None = None
+    when: Literal["delivered", "complete"] = "delivered"
+
+
+class NotifySettings(Struct):
+    """The keys that every notifier has; the rest are its plugin's."""
+
+    type: Text
+    name: Text | None = None
+    on: list[EventName] = field(default_factory=lambda: ["missing", "late", "rejected", "failed"])

@@ -1,0 +1,1 @@
+"""Moving a feed's files from its source to its archive."""

@@ -1,0 +1,30 @@
+"""What a feed carries from one pass to the next."""
+
+import time
+
+from stampsync.config import Feed
+from stampsync.engine.move.settling import Settling
+from stampsync.engine.move.sidecars import Verdicts
+
+
+class Memory:
+    def __init__(self, feed: Feed) -> None:
+        self.settling = Settling(feed.settle)
+        self.verdicts: Verdicts = {}
+        self.look_again: dict[str, float] = {}
+        """For a watcher to take: files that were left waiting, and in how many seconds they may be ready."""
+        self.failed: set[str] = set()
+        """For a watcher to take: files that failed."""
+        self.has_claims = False
+        """A claim may have been left behind. Only a full pass finds it."""
+        self.grace_ends: float | None = None
+        """By the monotonic clock, if deadlines are left for when some fresh files have settled."""
+
+    def grace_is_over(self) -> bool:
+        """Ask after a full pass. A file that has come and is only settling gets one period before it is missing."""
+        now = time.monotonic()
+        if self.grace_ends is None:
+            self.grace_ends = now + max(self.look_again.values(), default=0)
+        if not self.look_again or now >= self.grace_ends:
+            self.grace_ends = None
+        return self.grace_ends is None

@@ -1,0 +1,168 @@
+"""Markers and checksum files: waiting for them, believing them once, and removing them after their files."""
+
+import math
+from collections.abc import Iterator
+
+from stampsync.catalog.scan import Scope
+from stampsync.engine.move.moves import Move
+from stampsync.engine.move.recorder import Recorder
+from stampsync.plugin import Absent, Entry, NotReady, StampsyncError, checksum_of
+from stampsync.rules.sidecars import Sidecar, Sums
+
+STALE_AFTER_NS = 3600 * 10**9
+_LARGEST_CHECKSUM_FILE = 16 << 20
+
+Verdicts = dict[str, tuple[tuple[str, ...], str]]
+"""By path: the versions of a file and its checksum file that were found not to agree, and the reason."""
+
+
+def version_of(entry: Entry) -> str:
+    return f"{entry.identity}@{entry.changed_ns}"
+
+
+def _changed(entry: Entry) -> int:
+    return entry.changed_ns or entry.modified_ns
+
+
+class Sidecars:
+    def __init__(self, recorder: Recorder, verdicts: Verdicts) -> None:
+        self._feed, self._route, self._uses_on_record = recorder.feed, recorder.id, recorder.run.ledger.sidecar_uses
+        self._verdicts = verdicts
+        self._checked: set[str] = set()
+        self._kinds = recorder.feed.sidecars
+        self._needed: dict[str, int] = {}
+        self._unsaved: list[tuple[str, str, str, str]] = []
+        self._uses: dict[tuple[str, str], tuple[dict[str, str], int | None]] = {}
+        self._sums: tuple[tuple[str, str], Sums] | None = None
+        self._listed: tuple[str, dict[str, str]] | None = None
+        self._listed_again: set[str] = set()
+        self._oldest_left: dict[str, float] = {}
+
+    def is_sidecar(self, path: str) -> bool:
+        return any(kind.matches(path) for kind in self._kinds)
+
+    def need(self, path: str, change: int = 1) -> None:
+        """Count the files that a sidecar still has to speak for."""
+        for kind in self._kinds:
+            sidecar = kind.path_for(path).casefold()
+            if count := self._needed.pop(sidecar, 0) + change:
+                self._needed[sidecar] = count
+
+    def find(self, move: Move) -> list[Entry]:
+        """Give the file's sidecars, the checksum file last, or raise NotReady."""
+        found = []
+        for kind in self._kinds:
+            what = "marker" if kind is self._feed.marker else "checksum file"
+            path = kind.path_for(move.path)
+            sidecar = self._stat(path)
+            if sidecar is None or sidecar.kind != "file":
+                raise NotReady(f"its {what} {path.rpartition('/')[2]} has not come")
+            if why := self._staleness(kind, sidecar, move):
+                self.need(move.path, -1)
+                raise NotReady(f"its {what} {path.rpartition('/')[2]} is stale: {why}")
+            found.append(sidecar)
+        return found
+
+    def check(self, move: Move, sidecar: Entry) -> str | None:
+        """Compare a file with its checksum file, and say how they differ."""
+        versions = (version_of(move.entry), version_of(sidecar))
+        if (verdict := self._verdicts.pop(move.path, None)) is None or verdict[0] != versions:
+            verdict = (versions, self._compare(move, sidecar))
+        if verdict[1]:
+            self._verdicts[move.path] = verdict  # A watcher would otherwise read it again at each rescan.
+            self._checked.add(move.path)
+        return verdict[1] or None
+
+    def let_go(self, move: Move, sidecars: list[Entry]) -> None:
+        self._unsaved += [(one.path, version_of(one), move.path, move.entry.identity) for one in sidecars]
+
+    def save(self) -> None:
+        unsaved, self._unsaved = self._unsaved, []
+        self._uses_on_record.add(self._route, unsaved)
+
+    def remove_spent(self, scope: Scope | None) -> Iterator[tuple[str, Exception]]:
+        """Remove the used sidecars whose files have all gone. Yield those that could not be."""
+        if scope is None:
+            for path in self._verdicts.keys() - self._checked:
+                del self._verdicts[path]
+        forgotten = []
+        with self._feed.source.as_source() as source:
+            for path, used_versions in self._uses_on_record.all(self._route).items():
+                if path.casefold() in self._needed or (scope and not scope.covers(path)):
+                    continue
+                try:
+                    if (sidecar := self._feed.source.stat(path)) and version_of(sidecar) in used_versions:
+                        if self._feed.keep_source or self._has_unseen_file(sidecar):
+                            continue
+                        source.remove(source.claim(sidecar, None))
+                    forgotten.append(path)
+                except (Absent, NotReady):
+                    continue
+                except (StampsyncError, OSError) as error:
+                    yield path, error
+            source.flush()  # One that came back after it was forgotten would be believed again.
+        self._uses_on_record.forget(self._route, forgotten)
+
+    def _has_unseen_file(self, sidecar: Entry) -> bool:
+        """A file can land after its folder was listed, and still before the marker that it shares with others."""
+        shared = [kind for kind in self._kinds if "name" not in kind.template.fields and kind.matches(sidecar.path)]
+        folder = sidecar.path.rpartition("/")[0]
+        if shared and folder not in self._listed_again:
+            self._listed_again.add(folder)
+            for file in self._feed.source.list(folder):
+                if self._is_data(file):
+                    for path in (kind.path_for(file.path).casefold() for kind in self._kinds):
+                        self._oldest_left[path] = min(_changed(file), self._oldest_left.get(path, math.inf))
+        return self._oldest_left.get(sidecar.path.casefold(), math.inf) <= _changed(sidecar)
+
+    def _is_data(self, entry: Entry) -> bool:
+        if entry.kind != "file" or entry.path.rpartition("/")[2].startswith(".") or self.is_sidecar(entry.path):
+            return False
+        return self._feed.selection.match(entry.path) is not None
+
+    def _stat(self, path: str) -> Entry | None:
+        """Find a sidecar in any letter case."""
+        if found := self._feed.source.stat(path):
+            return found
+        folder = path.rpartition("/")[0]
+        if self._listed is None or self._listed[0] != folder:
+            paths = (entry.path for entry in self._feed.source.list(folder))
+            self._listed = (folder, {other.casefold(): other for other in paths if self.is_sidecar(other)})
+        other = self._listed[1].get(path.casefold())
+        return self._feed.source.stat(other) if other else None
+
+    def _staleness(self, kind: Sidecar, sidecar: Entry, move: Move) -> str | None:
+        key = (sidecar.path, version_of(sidecar))
+        released, first_use = self._uses.get(key) or self._uses_on_record.of(self._route, *key)
+        if kind.per_folder:
+            self._uses[key] = (released, first_use)
+        file = move.entry
+        if released.get(move.path) == file.identity:  # Our own claim and release may have moved its ctime since.
+            return None
+        changed = _changed(file)
+        if first_use is not None and (changed > first_use or move.path in released):
+            return "it was already used"
+        ages = (
+            changed - _changed(sidecar),
+            min(changed, file.modified_ns) - sidecar.modified_ns,
+        )
+        return "it is over an hour older than the file" if max(ages) > STALE_AFTER_NS else None
+
+    def _compare(self, move: Move, sidecar: Entry) -> str:
+        kind = self._feed.checksum_file
+        assert kind is not None
+        if sidecar.size > _LARGEST_CHECKSUM_FILE:
+            return f"its checksum file is over {_LARGEST_CHECKSUM_FILE >> 20} MiB"
+        with self._feed.source.as_source() as source:
+            key = (sidecar.path, version_of(sidecar))
+            if self._sums is None or self._sums[0] != key:
+                self._sums = (key, kind.parse(b"".join(source.read_claimed(source.claim(sidecar, None)))))
+            try:
+                expected = kind.pick(self._sums[1], move.path.rpartition("/")[2])
+            except StampsyncError as error:
+                return str(error)
+            actual = checksum_of(source.read_claimed(source.claim(move.entry, None)), kind.algorithm)
+        if actual not in expected:
+            return f"its checksum is {actual}, and its checksum file says {min(expected).partition(':')[2]}"
+        move.must_match = actual
+        return ""

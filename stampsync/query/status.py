@@ -1,0 +1,162 @@
+"""Did everything come? The answer for each feed, in a bounded time."""
+
+import datetime as dt
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from stampsync.catalog.archive_search import ArchiveSearch
+from stampsync.catalog.locations import prefix_of
+from stampsync.config import Feed
+from stampsync.plugin import ConfigError
+from stampsync.query.context import Query
+from stampsync.query.expected import STATES, Day, ExpectedFiles, State
+from stampsync.query.stuck import KINDS, Listing, Stuck, StuckFinder
+from stampsync.rules.calendars import DAY
+from stampsync.rules.dates import Dates, days
+from stampsync.rules.roster import Key, example_path
+
+USUAL_DAYS = 14
+MOST_CELLS = 20_000_000
+_MOST_GUESSES = 50
+"""Unmatched files of a feed that get a nearest name, and absent files that are compared with each."""
+
+
+class BackgroundTask(threading.Thread):
+    """Work that may never end, as on a dead mount. It is left behind when time is up."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        super().__init__(daemon=True)
+        self._work = work
+        self.error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._work()
+        except Exception as error:
+            self.error = error
+
+
+class FeedStatus:
+    def __init__(self, query: Query, feed: Feed, routes: Sequence[int], dates: Sequence[dt.date]) -> None:
+        if (feed.roster.size if feed.roster else 1) * len(dates) > MOST_CELLS:
+            raise ConfigError(f"feed '{feed.name}' expects over {MOST_CELLS:,} files on these dates; ask for fewer")
+        self._query, self.feed, self.routes = query, feed, routes
+        self.expected = ExpectedFiles(query, feed, routes, dates)
+        self.days: list[Day] = list(self.expected.days.values())
+        self.labels = [" ".join(key) or feed.name for key in self.expected.keys]
+        self.last_date = query.history.last_date(routes)
+        self.stuck: list[Stuck] = []
+        self._listing = Listing(feed)
+        self._archived: dict[dt.date, set[Key]] = {}
+
+    @cached_property
+    def counts(self) -> dict[State, int]:
+        each = [day.counts for day in self.days]
+        return {state: total for state in STATES if (total := sum(counts.get(state, 0) for counts in each))}
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.counts.keys() & {"missing", "rejected"}) or any(one.kind == "rejected" for one in self.stuck)
+
+    def worst_first(self) -> list[int]:
+        """Order the expected files by their gaps and then their delays, the latest dates first."""
+        gaps, delays = [0] * len(self.labels), [0] * len(self.labels)
+        for age, day in enumerate(self.days):
+            for place, state in enumerate(day.states):
+                if state != "on_time" and state != "day_off":
+                    (delays if state in ("late", "pending") else gaps)[place] += 1 << age
+        return sorted(range(len(self.labels)), key=lambda place: (-gaps[place], -delays[place]))
+
+    def look_around(self) -> list[BackgroundTask]:
+        self._at_source, self._at_archive = BackgroundTask(self._listing.fill), BackgroundTask(self._search_archive)
+        return [self._at_source, self._at_archive]
+
+    def conclude(self, seconds: float) -> None:
+        feed, listing, explain = self.feed, self._listing, self._query.explain
+        too_slow = f"it gave no full answer in {seconds:g} s; --timeout allows more"
+        if self._at_archive.is_alive() or self._at_archive.error:
+            self._unreachable(feed.destination.location, self._at_archive.error, too_slow)
+        else:
+            self.expected.add_archive(self._archived)
+        if self._at_source.error or (not listing.is_whole and not listing.entries):
+            self._unreachable(feed.source.location, self._at_source.error, too_slow)
+        elif not listing.is_whole:
+            note = f"only its first {len(listing.entries):,} files were looked at; `once --dry-run` looks at all"
+            self.stuck.append(Stuck("note", feed.source.location, note))
+        told = explain(self._at_source.error) if self._at_source.error else None
+        found = [one for one in StuckFinder(self._query, feed, self.routes, listing) if one.reason != told]
+        self.expected.add_stuck(found)
+        self.stuck = sorted(self.stuck + found, key=lambda one: KINDS.index(one.kind))
+        for one in [one for one in self.stuck if one.kind == "unmatched"][:_MOST_GUESSES]:
+            one.nearest = self._nearest_name(one)
+
+    def _search_archive(self) -> None:
+        if self.expected.unconfirmed:
+            search = ArchiveSearch(self._query.ledger, self.feed)
+            for date, places in self.expected.unconfirmed.items():
+                search.want(date, (self.expected.keys[place] for place in places))
+            self._archived = search.find()
+
+    def _unreachable(self, location: str, error: Exception | None, otherwise: str) -> None:
+        reason = self._query.explain(error) if error else otherwise
+        self.stuck.append(Stuck("unreachable", location, reason.removeprefix(f"{location} is unreachable: ")))
+        self.expected.doubt(f"{location} is unreachable")
+
+    def _nearest_name(self, stray: Stuck) -> str | None:
+        import difflib
+
+        feed, keys = self.feed, self.expected.keys
+        path = stray.subject.removeprefix(prefix_of(feed.source)).casefold()
+        date = stray.date or feed.calendar.today(self._query.now)
+        day = self.expected.days.get(date)
+        named = [key for key in keys if all(value.casefold() in path for value in key)]
+        absent = [keys[place] for place, came in enumerate(day.times) if came is None] if day else []
+        names = {
+            name.casefold(): name
+            for key in (named or absent or keys or [()])[:_MOST_GUESSES]
+            for pattern in feed.selection.include
+            if (name := example_path(pattern, date, feed.roster.named(key) if feed.roster else {}))
+        }
+        return next((names[name] for name in difflib.get_close_matches(path[-255:], names, n=1, cutoff=0)), None)
+
+
+def gather(query: Query, dates: Dates | None, last_days: int | None, seconds: float) -> list[FeedStatus]:
+    """With neither `dates` nor `last_days`, the days before a feed's history began are left out."""
+    statuses = []
+    for feed, routes in query.feeds():
+        today = feed.calendar.today(query.now)
+        first, last = (dates.first, dates.last) if dates else (today - ((last_days or USUAL_DAYS) - 1) * DAY, today)
+        if not dates and not last_days:
+            first = min(today, max(first, query.history.first_date(feed.name, routes) or today))
+        statuses.append(FeedStatus(query, feed, routes, days(first, last)))
+    tasks = [task for status in statuses for task in status.look_around()]
+    give_up = time.monotonic() + seconds
+    for task in tasks:
+        task.join(max(0, give_up - time.monotonic()))
+    query.is_in_use = any(task.is_alive() for task in tasks)
+    for status in statuses:
+        status.conclude(seconds)
+    _tell_strays_once(statuses, query.config.feeds)
+    return statuses
+
+
+def _tell_strays_once(statuses: list[FeedStatus], feeds: Sequence[Feed]) -> None:
+    """Where feeds share a folder, one's marker is not another's stray."""
+    told: set[str] = set()
+    for status in statuses:
+        kept = []
+        for one in status.stuck:
+            if one.kind in ("unmatched", "partial"):
+                if one.subject in told or any(_is_sidecar_of(feed, one) for feed in feeds if feed.sidecars):
+                    continue
+                told.add(one.subject)
+            kept.append(one)
+        status.stuck = kept
+
+
+def _is_sidecar_of(feed: Feed, stray: Stuck) -> bool:
+    path = stray.subject.removeprefix(prefix_of(feed.source))
+    return path != stray.subject and any(sidecar.matches(path) for sidecar in feed.sidecars)

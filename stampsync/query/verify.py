@@ -1,0 +1,157 @@
+"""Reading the archives back, against the ledger."""
+
+import datetime as dt
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from stampsync.catalog.locations import located
+from stampsync.catalog.scan import Scan, in_chunks
+from stampsync.engine.context import Observer
+from stampsync.ledger.history import Recorded, Search
+from stampsync.local.lock import Stopped
+from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of, in_order
+from stampsync.query.context import Query
+from stampsync.rules.dates import Dates, folder_date, path_date
+from stampsync.rules.names import unversioned, versioned
+
+Verdict = Literal["intact", "changed", "absent", "unrecorded", "failed"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+_LOCAL_BATCH_FILES, _BATCH_BYTES = 64, 8 << 20
+
+
+class Finding(Struct, omit_defaults=True, gc=False):
+    event: Verdict
+    destination: str
+    feed: str | None = None
+    date: str | None = None
+    size: int | None = None
+    checksum: str | None = None
+    """As recorded."""
+    reason: str | None = None
+
+
+class Verification:
+    def __init__(self, query: Query, dates: Dates | None, observer: Observer) -> None:
+        self._query, self._dates, self._observer = query, dates, observer
+        self._stop = threading.Event()
+
+    def __iter__(self) -> Iterator[Finding]:
+        query = self._query
+        places = query.by_destination()
+        for feed in query.configured if query.config.path or not places else ():
+            places.setdefault(feed.destination.location, [])  # With the ledger lost, all that it holds is unrecorded.
+        for location, routes in places.items():
+            try:
+                yield from self._destination(query.destination(location), routes)
+            except LedgerError:
+                raise
+            except (StampsyncError, OSError) as error:
+                yield Finding("failed", location, reason=query.explain(error))
+
+    def _destination(self, store: Store, routes: list[int]) -> Iterator[Finding]:
+        search = Search(routes, (self._dates.first, self._dates.last) if self._dates else None)
+        size = self._query.history.size(search)
+        if store.stat("") is None:
+            if size is not None:
+                raise Unreachable("it is unreachable, as the folder itself is not there; is it mounted?")
+            return
+        self._observer.planned(size or 0)
+        yield from self._read_all(store, self._query.history.copies(search))
+        yield from self._unrecorded(store)
+
+    def _read_all(self, store: Store, copies: Iterable[Recorded]) -> Iterator[Finding]:
+        workers = self._query.config.workers or store.workers
+        self._stop.clear()
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                batches = _batches(copies, _LOCAL_BATCH_FILES if store.local_path else 1)
+                started = (pool.submit(self._read_batch, store, batch).result for batch in batches)
+                for findings in in_order(started, 4 * workers + 1):
+                    yield from findings
+            finally:
+                self._stop.set()  # Or else Ctrl-C would wait for each large file to be read to its end.
+
+    def _read_batch(self, store: Store, batch: list[Recorded]) -> list[Finding]:
+        findings = []
+        for copy in batch:
+            verdict, reason = self._read(store, copy)
+            feed = self._query.all_routes[copy.route].feed
+            findings.append(
+                Finding(verdict, located(store, copy.path), feed, copy.date, copy.size, copy.checksum, reason)
+            )
+        return findings
+
+    def _read(self, store: Store, copy: Recorded) -> tuple[Verdict, str | None]:
+        size = 0
+
+        def chunks() -> Iterator[bytes]:
+            nonlocal size
+            self._check_going()
+            for chunk in store.read(copy.path):
+                self._check_going()
+                size += len(chunk)
+                self._observer.advanced(len(chunk))
+                yield chunk
+
+        try:
+            checksum = checksum_of(chunks(), copy.checksum.partition(":")[0])
+        except Absent:
+            return "absent", None
+        except (Unreachable, Stopped):
+            raise
+        except (StampsyncError, OSError) as error:
+            return "failed", self._query.explain(error)
+        if size != copy.size:
+            return "changed", f"its size is {size:,}, and was {copy.size:,}"
+        return ("intact", None) if checksum == copy.checksum else ("changed", f"its checksum is now {checksum}")
+
+    def _check_going(self) -> None:
+        if self._stop.is_set():
+            raise Stopped("it was stopped")
+
+    def _unrecorded(self, store: Store) -> Iterator[Finding]:
+        query = self._query
+        routes = [route.id for route in query.all_routes.values() if route.destination == store.location]
+        # Other feeds' folders, and our own files, may lie inside this one.
+        others = {place for route in query.all_routes.values() for place in (route.source, route.destination)}
+        others |= {one.location for feed in query.config.feeds for one in (feed.source, *feed.targets)}
+        others |= {str(query.config.state), str(query.config.path)}
+
+        def enter(folder: str) -> bool:
+            date = folder_date(folder)
+            return located(store, folder) not in others and (date is None or self._is_asked(date))
+
+        scan = Scan(store, enter)
+        for entries in in_chunks(scan.all()):
+            # A running delivery has an intent before it has a name, and a row before it loses the intent.
+            intents = [one for route in routes for _, some in query.ledger.files.open_intents(route) for one in some]
+            known = {versioned(one.name or "", one.version) for one in intents}
+            names = [name for entry in entries for name in unversioned(entry.path)]
+            known |= query.history.paths_named(routes, names)
+            for entry in entries:
+                if entry.path in known or (location := located(store, entry.path)) in others:
+                    continue
+                if self._is_asked(path_date(entry.path, dt.MAXYEAR)):
+                    yield Finding("unrecorded", location, size=entry.size)
+        for folder, reason in scan.unreadable.items():
+            yield Finding("failed", located(store, folder), reason=f"the folder cannot be read: {reason}")
+
+    def _is_asked(self, date: dt.date | None) -> bool:
+        return self._dates is None or (date is not None and date in self._dates)
+
+
+def _batches(copies: Iterable[Recorded], most_files: int) -> Iterator[list[Recorded]]:
+    batch: list[Recorded] = []
+    size = 0
+    for copy in copies:
+        batch.append(copy)
+        size += copy.size
+        if len(batch) >= most_files or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
