@@ -9,7 +9,7 @@ from azure.storage.blob import ContainerClient, ExponentialRetry
 from msgspec import Meta, Struct
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies
 
-from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_duration
+from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_timeout
 from stampsync.plugin.http import Http
 from stampsync_azure.container import Container
 from stampsync_azure.shortcut import Shortcut
@@ -41,8 +41,7 @@ def open_store(url: str, settings: Settings) -> BucketStore:
     options.account = parts["account"] or options.account
     if options.connection_string and options.account not in (None, _account_of(options.connection_string)):
         raise ConfigError(f"connection_string: it is not for the account '{options.account}'")
-    if not (timeout := parse_duration(options.timeout)):
-        raise ConfigError("timeout: it must be more than 0")
+    timeout = parse_timeout(options.timeout)
     _fill_from_environment(options)
     container = Container(
         parts["container"], lambda: _connect(parts["container"], parts["cloud"] or "core.windows.net", options, timeout)

@@ -19,10 +19,10 @@ from stampsync.plugin import (
     StampsyncError,
     Unreachable,
     needs_extra,
+    parse_timeout,
     redact,
     to_json,
 )
-from stampsync_notify.timeouts import parse_timeout
 
 _BAD_NEWS = ("failed", "missing", "rejected")
 _SHORTEST_SECRET = 6

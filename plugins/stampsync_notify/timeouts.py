@@ -4,15 +4,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from stampsync.plugin import ConfigError, Unreachable, parse_duration
-
-_LONGEST = 3600
-
-
-def parse_timeout(value: str | float) -> float:
-    if not 0 < (seconds := parse_duration(value)) <= _LONGEST:
-        raise ConfigError("timeout: it must be more than 0, and at most an hour")
-    return seconds
+from stampsync.plugin import Unreachable
 
 
 def call_within(seconds: float, who: str, action: Callable[[], None]) -> None:

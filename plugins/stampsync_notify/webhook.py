@@ -6,8 +6,18 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from stampsync.plugin import ConfigError, Digest, Notifier, Settings, StampsyncError, Unreachable, explain, to_json
-from stampsync_notify.timeouts import call_within, parse_timeout
+from stampsync.plugin import (
+    ConfigError,
+    Digest,
+    Notifier,
+    Settings,
+    StampsyncError,
+    Unreachable,
+    explain,
+    parse_timeout,
+    to_json,
+)
+from stampsync_notify.timeouts import call_within
 
 
 class WebhookSettings(Struct):

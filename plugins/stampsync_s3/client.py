@@ -11,7 +11,7 @@ from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
 from msgspec import Meta, Struct
 
-from stampsync.plugin import BucketStore, ConfigError, Settings, parse_duration
+from stampsync.plugin import BucketStore, ConfigError, Settings, parse_timeout
 from stampsync_s3.bucket import S3Bucket
 from stampsync_s3.shortcut import Shortcut
 
@@ -37,8 +37,7 @@ def open_store(url: str, settings: Settings) -> BucketStore:
         raise ConfigError("an S3 URL has the form s3://bucket/path; credentials go in the feed's options")
     if bool(options.access_key_id) != bool(options.secret_access_key):
         raise ConfigError("access_key_id and secret_access_key must be given together")
-    if not (timeout := parse_duration(options.timeout)):
-        raise ConfigError("timeout: it must be more than 0")
+    timeout = parse_timeout(options.timeout)
     bucket = S3Bucket(name, lambda: _connect(name, options, settings, timeout))
     store = BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
     store.canonical = f"s3://{_server(options)}/{name}/{store.prefix}"

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import asyncssh
 from msgspec import Struct
 
-from stampsync.plugin import Absent, ConfigError, Settings, Unreachable, parse_duration
+from stampsync.plugin import Absent, ConfigError, Settings, Unreachable, parse_timeout
 from stampsync_sftp.event_loop import EventLoop, Refused
 from stampsync_sftp.session import Session
 from stampsync_sftp.tuning import drop_decoys
@@ -42,9 +42,7 @@ class Connection:
             raise ConfigError("an SFTP URL has the form sftp://user@host:port/path, or /~/path for the home folder")
         self.options, self._folder = settings.read(Options), settings.folder
         self.options.password = self.options.password or unquote(parts["password"] or "") or None
-        self._timeout = parse_duration(self.options.timeout)
-        if not self._timeout:
-            raise ConfigError("timeout: it must be more than 0")
+        self._timeout = parse_timeout(self.options.timeout)
         self._host, self._port, self._user = parts["host"], parts["port"], parts["user"]
         address = f"{self._host}:{self._port}" if self._port else self._host
         self.server = f"sftp://{self._user}@{address}" if self._user else f"sftp://{address}"

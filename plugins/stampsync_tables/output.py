@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import xxhash
 
-from stampsync.plugin import Job, StampsyncError
+from stampsync.plugin import Job, StampsyncError, disk
 
 WRITEBACK_SIZE = 16 << 20
 
@@ -59,7 +59,7 @@ class Output:
 
     @contextlib.contextmanager
     def draft(self, mode: int) -> Iterator[Draft]:
-        _make_folder(self.path.parent)
+        disk.make_folder(self.path.parent)
         self._draft_path.unlink(missing_ok=True)
         try:
             with Draft(self._draft_path, mode) as draft:
@@ -69,15 +69,17 @@ class Output:
 
     def publish(self, draft: Draft) -> None:
         draft.flush()
-        os.fsync(draft.fileno())
+        disk.flush_file(draft.fileno())
         new, present = draft.hash.hexdigest(), self._present_hash()
         # The very bytes that we would write count as ours, which is how a lost note is recovered.
         if present not in (None, new, *(self._note.hashes if self._note else ())):
             raise StampsyncError(f"{self.path} is not as stampsync wrote it, so it was left; move it, or change `to`")
-        self._keep(Note(self.job.feed, self.job.date, [new, present or new]))
+        disk.replace_file(
+            self._note_path, msgspec.json.encode(Note(self.job.feed, self.job.date, [new, present or new]))
+        )
         if present != new:
             self._draft_path.replace(self.path)
-        _flush(self.path.parent)
+        disk.flush_name(self.path)
 
     def _present_hash(self) -> str | None:
         if not os.path.lexists(self.path):
@@ -87,29 +89,6 @@ class Output:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
-    def _keep(self, note: Note) -> None:
-        _make_folder(self._note_path.parent)
-        pending = self._note_path.with_suffix(".new")
-        pending.write_bytes(msgspec.json.encode(note))
-        _flush(pending)
-        pending.replace(self._note_path)
-        _flush(self._note_path.parent)
-
 
 def _short_hash(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(os.fsencode(text))
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _flush(folder.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

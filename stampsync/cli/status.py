@@ -8,15 +8,12 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice
-from stampsync.config.values import within
-from stampsync.plugin import ConfigError, parse_duration
+from stampsync.plugin import ConfigError, parse_timeout
 from stampsync.query.context import Query
 from stampsync.query.status import gather
 from stampsync.report.status import StatusText, status_as_json
 from stampsync.report.text import nearby, write
 from stampsync.rules.dates import LONGEST_RANGE
-
-_LONGEST_TIMEOUT = 86_400
 
 
 @click.command()
@@ -51,9 +48,7 @@ def status(
     """
     if days and date:
         raise ConfigError("give --days or --date, not both")
-    with within("--timeout"):
-        if not 0 < (seconds := parse_duration(timeout)) <= _LONGEST_TIMEOUT:
-            raise ConfigError("it must be more than 0, and at most a day")
+    seconds = parse_timeout(timeout, "--timeout")
     gc.freeze()
     with Query(Choice(**choice)) as query:
         statuses = gather(query, query.dates(date, to), days, seconds)

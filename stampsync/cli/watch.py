@@ -8,11 +8,10 @@ import click
 
 from stampsync.cli import options
 from stampsync.config import Choice, Config, load_config
-from stampsync.config.values import within
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
 from stampsync.local.syscalls import reuse_freed_memory
-from stampsync.plugin import ConfigError, StampsyncError, explain, parse_duration
+from stampsync.plugin import StampsyncError, explain, parse_timeout
 from stampsync.report.console import Console
 from stampsync.report.watch import WatchReport
 from stampsync.watch.service import Service
@@ -47,9 +46,7 @@ def watch(
       stampsync watch --config /etc/stampsync.toml --metrics-port 9464
     """
     signals = options.queue_signals(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    with within("--rescan"):
-        if (seconds := None if rescan is None else parse_duration(rescan)) == 0:
-            raise ConfigError("it must be more than 0")
+    seconds = None if rescan is None else parse_timeout(rescan, "--rescan")
     config = load_config(Choice(**choice))
     console, metrics = Console(as_json=as_json, verbose=verbose, quiet=quiet), None
     if metrics_file or metrics_port:

@@ -57,6 +57,7 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         raise ConfigError(f"the state folder {state} is a file")
     builder = Builder(
         folder=folder,
+        state=state,
         zone=None,
         registry=Registry(),
         environment=environment,

@@ -31,6 +31,7 @@ _MAY_HOLD_SECRETS = ("source_options", "destination_options")
 
 class Builder(Struct, kw_only=True):
     folder: Path
+    state: Path
     zone: dt.tzinfo | None
     registry: Registry
     environment: Environment
@@ -154,7 +155,7 @@ class Builder(Struct, kw_only=True):
         return source, destination, quarantine
 
     def _store(self, place: str, role: Literal["source", "destination"], options: Mapping[str, Any]) -> Store:
-        return self.registry.store(place, Settings(options, self.folder, role=role))
+        return self.registry.store(place, Settings(options, self.folder, role=role, state=self.state / "stores"))
 
     def _required(self, place: str, shape: FeedSettings) -> tuple[Store, str]:
         folder, slash, name = place.rstrip("/").rpartition("/")

@@ -9,9 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stampsync.local.folders import make_folder
 from stampsync.local.lock import take_turn
-from stampsync.plugin import LedgerError, explain
+from stampsync.plugin import LedgerError, disk, explain
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"stmp")
@@ -30,7 +29,7 @@ class Database:
             if read_only:
                 self._open_to_read()
             else:
-                make_folder(state)
+                disk.make_folder(state)
                 with take_turn(state):  # SQLite does not wait for its turn to switch a new file to WAL.
                     self._open_to_write()
             if self.path.exists() and self.path.stat().st_size <= _SMALL:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from stampsync.local import syscalls
 from stampsync.local.files import CHUNK, read_chunks
-from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, closing, make_folder, open_root
+from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, closing, open_root
 from stampsync.local.overlap import ahead, at_once
 from stampsync.local.source import PROBE, LocalClaim
-from stampsync.plugin import Claim, Destination, NameTaken, Payload, StampsyncError, Unreachable, explain
+from stampsync.plugin import Claim, Destination, NameTaken, Payload, StampsyncError, Unreachable, disk, explain
 
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 _MANY_FILES = 32
@@ -45,7 +45,7 @@ class LocalDestination(Destination):
         self._staging_path = f"{_staging_name(owner)}/{os.urandom(8).hex()}"
         with contextlib.ExitStack() as opened:
             try:
-                make_folder(path)
+                disk.make_folder(path)
                 self._root = opened.enter_context(closing(open_root(path)))
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(_staging_name(owner), dir_fd=self._root)
@@ -86,7 +86,7 @@ class LocalDestination(Destination):
             if self._filesystem.local:
                 self._flush_later(fd)
             else:
-                syscalls.flush_file(fd)
+                disk.flush_file(fd)
                 syscalls.drop_cache(fd)  # Otherwise the read would only see what this machine remembers writing.
                 payload.verify(read_chunks(fd))
         except BaseException:
@@ -146,7 +146,7 @@ class LocalDestination(Destination):
         if self._together:
             syscalls.flush_filesystem(self._root)
         else:
-            at_once(syscalls.flush_file, self._unflushed_files)
+            at_once(disk.flush_file, self._unflushed_files)
             # Parents too, always: another batch, or a run that was killed, may have made them and not flushed.
             at_once(self._flush_folder, sorted({one for child in self._unflushed_folders for one in _lineage(child)}))
         self._unflushed_folders.clear()
@@ -194,7 +194,7 @@ class LocalDestination(Destination):
                     os.fchmod(fd, payload.mode)
             os.utime(fd, ns=(payload.modified_ns, payload.modified_ns))
         except OSError as error:  # Some shares fix these at mount time.
-            if self._filesystem.local or error.errno not in (errno.EPERM, *syscalls.UNSUPPORTED):
+            if self._filesystem.local or error.errno not in (errno.EPERM, *disk.UNSUPPORTED):
                 raise
 
     def _flush_later(self, fd: int) -> None:
@@ -202,11 +202,11 @@ class LocalDestination(Destination):
             syscalls.start_writeback(fd, 0, 0)
             self._unflushed_files.append(os.dup(fd))
         elif not self._together:
-            syscalls.flush_file(fd)
+            disk.flush_file(fd)
 
     def _flush_folder(self, folder: str) -> None:
         with closing(os.open(folder or ".", FOLDER_FLAGS, dir_fd=self._root)) as fd:
-            syscalls.flush_folder(fd)
+            disk.flush_folder(fd)
 
     def _close_files(self) -> None:
         while self._unflushed_files:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from stampsync.local import syscalls
 from stampsync.plugin import StampsyncError, Unreachable, explain
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
@@ -27,15 +26,6 @@ def open_root(path: Path) -> int:
         return os.open(path, FOLDER_FLAGS)
     except OSError as error:
         raise Unreachable(f"{path} is unreachable: {explain(error)}") from error
-
-
-def make_folder(path: Path) -> None:
-    """Make a folder and its parents, and flush the names of those that were made."""
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(exist_ok=True)
-        with closing(os.open(path.parent, FOLDER_FLAGS)) as parent:
-            syscalls.flush_folder(parent)
 
 
 class Folders:

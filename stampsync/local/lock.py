@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stampsync.local.folders import closing, open_root
-from stampsync.local.syscalls import UNSUPPORTED
-from stampsync.plugin import StampsyncError, checksum_of
+from stampsync.plugin import StampsyncError, checksum_of, disk
 
 _TRIES_IN_SILENCE = 10
 
@@ -54,7 +53,7 @@ def _open_lockable(place: Path | str) -> int:
             return fd
         except OSError as error:  # Some shares lock only what is open for writing, which a folder cannot be.
             os.close(fd)
-            if error.errno not in (errno.EBADF, errno.ENOLCK, *UNSUPPORTED):
+            if error.errno not in (errno.EBADF, errno.ENOLCK, *disk.UNSUPPORTED):
                 raise
     stand_in = Path("/tmp", f"stampsync-{short_id(str(place))}.lock")  # Not $TMPDIR, which differs between runs.
     with contextlib.suppress(FileExistsError):

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from stampsync.local import syscalls
 from stampsync.local.files import CHUNK, identity_of
 from stampsync.local.folders import FILE_FLAGS, Folders
-from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Source, landed_path
+from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Source, disk, landed_path
 
 PROBE = ".probe"
 """An empty folder that is moved out of a hideout, to learn whether its files could be."""
 
 _CHANGED = "it changed just now"
 _OPEN = "it is open for writing"
-_CANNOT_HIDE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EMLINK, *syscalls.UNSUPPORTED)
+_CANNOT_HIDE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EMLINK, *disk.UNSUPPORTED)
 _MANY_FOLDERS = 32
 
 
@@ -101,7 +101,7 @@ class LocalSource(Source):
         else:
             for folder in sorted(self._unflushed, reverse=True):  # A hideout first, or its files would have no name.
                 with contextlib.suppress(FileNotFoundError):  # The sender took the folder away.
-                    syscalls.flush_folder(self.folders[folder])
+                    disk.flush_folder(self.folders[folder])
         self._unflushed.clear()
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """Every call that differs between systems. Where Linux offers more, the rest take the POSIX way."""
 
 import ctypes
-import errno
 import fcntl
 import os
 import resource
@@ -9,6 +8,8 @@ import signal
 import sys
 from functools import cache
 from typing import NamedTuple
+
+from stampsync.plugin.disk import UNSUPPORTED
 
 LINUX = sys.platform == "linux"
 
@@ -23,7 +24,6 @@ _CAP_LEASE = 28
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _EXT4, _XFS, _BTRFS, _F2FS, _TMPFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994
 _ZFS, _OVERLAY, _BCACHEFS = 0x2FC12FC1, 0x794C7630, 0xCA451A4E
-UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 class Filesystem(NamedTuple):
@@ -41,27 +41,6 @@ def filesystem_of(fd: int) -> Filesystem:
     kind = statfs[0] & 0xFFFFFFFF
     plain = kind in (_EXT4, _XFS, _BTRFS, _F2FS, _TMPFS)
     return Filesystem(plain or kind in (_ZFS, _OVERLAY, _BCACHEFS), plain and _kernel() >= (5, 8))
-
-
-def flush_file(fd: int) -> None:
-    """Never retry this after a failure: the kernel reports a lost write once, and then calls the pages clean."""
-    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
-        try:
-            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-            return
-        except OSError as error:
-            if error.errno not in UNSUPPORTED:
-                raise
-    os.fsync(fd)
-
-
-def flush_folder(fd: int) -> None:
-    """Some shares cannot flush a folder; their servers commit a name before they answer."""
-    try:
-        flush_file(fd)
-    except OSError as error:
-        if error.errno not in UNSUPPORTED:
-            raise
 
 
 def flush_filesystem(fd: int) -> None:

@@ -1,5 +1,6 @@
 """All that a plugin may import: hooks, contracts, events and errors."""
 
+from stampsync.plugin import disk
 from stampsync.plugin.buckets import Bucket, BucketStore, Damaged, Upload
 from stampsync.plugin.errors import (
     Absent,
@@ -18,7 +19,7 @@ from stampsync.plugin.hideouts import hideout_date, landed_path, new_hideout
 from stampsync.plugin.hooks import Backends, Notifiers, Steps, hookimpl
 from stampsync.plugin.notifiers import Digest, Notifier
 from stampsync.plugin.payload import Payload, checksum_of
-from stampsync.plugin.settings import Settings, parse_duration, parse_size
+from stampsync.plugin.settings import Settings, parse_duration, parse_size, parse_timeout
 from stampsync.plugin.steps import DATE_FIELDS, FILE_FIELDS, Delivered, Done, Job, Parked, Step
 from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Replies, Source, Store
 from stampsync.plugin.templates import Template
@@ -65,6 +66,7 @@ __all__ = [
     "Upload",
     "checksum_of",
     "counted",
+    "disk",
     "explain",
     "hideout_date",
     "hookimpl",
@@ -74,6 +76,7 @@ __all__ = [
     "new_hideout",
     "parse_duration",
     "parse_size",
+    "parse_timeout",
     "printable",
     "redact",
     "suggest",

@@ -15,6 +15,7 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_LONGEST_TIMEOUT = _SECONDS["week"]
 _BYTES = {"": 1, "b": 1, "byte": 1}
 for _power, _prefix in enumerate("kmgt", start=1):
     _BYTES |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
@@ -31,6 +32,8 @@ class Settings(msgspec.Struct, frozen=True):
     """For a step: the fields that its feed's patterns capture."""
     role: Literal["source", "destination", ""] = ""
     """For a backend: what the store is for."""
+    state: Path | None = None
+    """For a backend: a folder beside the ledger, for what it has learned of a server. It may not exist yet."""
     other_keys: Collection[str] = ()
     """Keys of the same table that stampsync reads itself; they are suggested for a misspelt one."""
 
@@ -62,6 +65,17 @@ def parse_duration(value: str | float) -> float:
     """Read `90`, `5s`, `1.5 h` or `1h30m` as seconds."""
     parts = re.split(r"(?<=[a-zA-Z])\s*(?=\d)", str(value))
     return sum(_quantity(part, _SECONDS, f"'{value}' is not a duration such as 30s, 5m, 2h or 30d") for part in parts)
+
+
+def parse_timeout(value: str | float, name: str = "timeout") -> float:
+    """Read a duration that bounds a wait. With 0, some libraries would wait for ever and others not at all."""
+    try:
+        seconds = parse_duration(value)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise ConfigError(f"{name}: it must be more than 0, and at most a week")
+    return seconds
 
 
 def parse_size(value: str | int) -> int:

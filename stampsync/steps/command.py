@@ -25,7 +25,7 @@ from stampsync.plugin import (
     Step,
     Template,
     explain,
-    parse_duration,
+    parse_timeout,
 )
 
 _TAIL_BYTES = 400
@@ -43,9 +43,7 @@ class CommandStep(Step):
         if isinstance(settings.values.get("command"), str):
             raise ConfigError('command: write a list of arguments, such as ["dbt", "run"]; there is no shell')
         chosen = settings.read(CommandSettings)
-        self._folder, self._timeout = settings.folder, parse_duration(chosen.timeout)
-        if not self._timeout:
-            raise ConfigError("timeout: it must be more than 0")
+        self._folder, self._timeout = settings.folder, parse_timeout(chosen.timeout)
         if not chosen.command[0] or any("\0" in word for word in chosen.command):
             raise ConfigError("command: it needs a program's name, and cannot hold a NUL character")
         self._words = [Template(word, [*FILE_FIELDS, *settings.fields]) for word in chosen.command]

@@ -8,10 +8,12 @@ import pytest
 import stampsync
 from stampsync.ledger.database import Database
 from stampsync.local import destination, source, syscalls
+from stampsync.plugin import disk
 
 CALLS = {
     os: ["write", "rename", "link", "unlink", "mkdir", "rmdir", "fchmod", "utime"],
-    syscalls: ["rename_new", "flush_file", "flush_filesystem"],
+    syscalls: ["rename_new", "flush_filesystem"],
+    disk: ["flush_file"],
 }
 
 
