@@ -1,8 +1,8 @@
 """The `merge` and `load` steps. Building one only checks its settings; the libraries load when it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from stampsync.plugin import Done, Job, Parked, Settings, Step, Steps, hookimpl, needs_extra
+from stampsync.plugin import Delivered, Done, Job, Parked, Settings, Step, Steps, hookimpl, needs_extra
 from stampsync_tables.options import LoadOptions, MergeOptions, read_load, read_merge
 
 
@@ -17,10 +17,16 @@ class Merge(Step):
 
         return merge(job, self.options, self.folder)
 
+    def forgotten(self, job: Job) -> Sequence[Delivered]:
+        from stampsync_tables.output import Output
+
+        return job.files if Output(self.folder, self.options.to.format_map(job.values), job).was_deleted() else ()
+
 
 class Load(Step):
     def __init__(self, settings: Settings) -> None:
         self.options: LoadOptions = read_load(settings)
+        self.per_file = self.options.replace != "table"
         self.folder = settings.folder
         if self.options.url.startswith("postgresql+psycopg:"):
             _require("postgres", "psycopg")
@@ -30,6 +36,11 @@ class Load(Step):
         from stampsync_tables.load import load
 
         return load(job, self.options, self.folder)
+
+    def forgotten(self, job: Job) -> Sequence[Delivered]:
+        from stampsync_tables.load import forgotten
+
+        return forgotten(job, self.options, self.folder)
 
     def check(self) -> None:
         from stampsync_tables.load import check

@@ -19,6 +19,10 @@ from stampsync_tables.text import Malformed
 from stampsync_tables.values import Column
 
 GROUP_FILES, GROUP_BYTES = 200, 32 << 20
+_LOADED_BY_OTHERS = (
+    "it was found in the archive, and table {} holds rows that stampsync did not load, which may be this file's; "
+    "delete those rows and run its date again"
+)
 
 
 def check(options: LoadOptions, folder: Path) -> None:
@@ -31,19 +35,29 @@ def check(options: LoadOptions, folder: Path) -> None:
 
 def load(job: Job, options: LoadOptions, folder: Path) -> Iterator[Done | Parked]:
     url = database_url(options.url, folder)
-    if url.get_backend_name() == "sqlite":
-        try:
-            Path(describe(url)).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StampsyncError(f"{describe(url)}: {explain(error)}") from error
-    with connect(url) as connection, contextlib.ExitStack() as stack:
-        loader = Loader(connection, job, options, stack)
+    with _loader(job, options, url) as loader:
         try:
             yield from loader.replace_table() if options.replace == "table" else loader.load_new_files()
         except Exception:
             yield from loader.result(describe(url))  # what was committed before the fault is still done
             raise
         yield from loader.result(describe(url))
+
+
+def forgotten(job: Job, options: LoadOptions, folder: Path) -> list[Delivered]:
+    with _loader(job, options, database_url(options.url, folder)) as loader:
+        return loader.forgotten()
+
+
+@contextlib.contextmanager
+def _loader(job: Job, options: LoadOptions, url: sa.URL) -> Iterator["Loader"]:
+    if url.get_backend_name() == "sqlite":
+        try:
+            Path(describe(url)).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StampsyncError(f"{describe(url)}: {explain(error)}") from error
+    with connect(url) as connection, contextlib.ExitStack() as stack:
+        yield Loader(connection, job, options, stack)
 
 
 class Loader:
@@ -53,8 +67,9 @@ class Loader:
             self.target = Target(connection, options)
             self.target.require_bookkeeping()
             self.records = Records(self.target, job)
-            if not self.target.columns:
-                self.records.clear()  # they tell of a table that has been dropped
+            self.was_empty = not self.target.has_rows()
+            if self.was_empty and options.replace != "table":
+                self.records.clear()  # they tell of a table that has been dropped or emptied
             elif options.replace == "file":
                 self.records.recover(self.target.file_ids())
         self.inserter = inserter_for(self.target)
@@ -65,16 +80,32 @@ class Loader:
         if self.done:
             yield Done(self.done, f"table {self.options.table} in {database}", self.rows, self.rows)
 
+    def forgotten(self) -> list[Delivered]:
+        """The files that the table should hold, and does not."""
+        with self.connection.begin():
+            if self.options.replace == "table":
+                return list(self.job.files) if self.was_empty and not self._is_superseded() else []
+            earlier = self.records.find(self.job.files)
+        return [file for file in self.job.files if self._is_due(file, earlier[file.key])]
+
     def load_new_files(self) -> Iterator[Parked]:
         """Small files share a transaction, as committing one can take longer than loading it."""
-        sheets = yield from self._prepare([file for file in self.job.files if file.new])
+        due = self.forgotten()
+        keys = {file.key for file in due}
+        self.done += [file for file in self.job.files if file.new and file.key not in keys]
+        if self.options.replace == "nothing" and not self.was_empty:  # only its record may have been deleted
+            due = [file for file in due if file.new]
+        if any(file.adopted for file in due) and self._may_hold_rows_of_others():
+            yield from (Parked(file, _LOADED_BY_OTHERS.format(self.options.table)) for file in due if file.adopted)
+            due = [file for file in due if not file.adopted]
+        sheets = yield from self._prepare(due)
         for group in _groups(sheets):
             yield from self._load_group(group)
 
     def replace_table(self) -> Iterator[Parked]:
         """One transaction for the whole snapshot, so that nobody sees the table empty or half full."""
         with self.connection.begin():
-            superseded = any(record.date > self.job.date for record in self.records.find().values())
+            superseded = self._is_superseded()
         if superseded:
             self.done += self.job.files
             return
@@ -85,6 +116,16 @@ class Loader:
             yield from (sheet.parked(error) for sheet, error in faults.items())
             sheets = [sheet for sheet in sheets if sheet not in faults]
         self.done += [sheet.file for sheet in sheets]
+
+    def _is_superseded(self) -> bool:
+        return any(map(self.job.is_behind, {record.date for record in self.records.all().values()}))
+
+    def _may_hold_rows_of_others(self) -> bool:
+        with self.connection.begin():
+            if self.options.replace == "file":
+                return self.target.has_rows(only_of_others=True)
+            # Appended rows name no file. Another tool's would be of the dates up to the first that we loaded.
+            return not self.was_empty and self.job.date <= (self.records.first_date() or self.job.date)
 
     def _prepare(self, files: Sequence[Delivered]) -> Generator[Parked, None, list[Sheet]]:
         """Fit the table to the files, and lay out those that fit. MySQL cannot do this within a load's transaction."""
@@ -125,8 +166,8 @@ class Loader:
     def _load_versions(self, sheets: Sequence[Sheet]) -> int:
         with contextlib.ExitStack() as until_committed, self.connection.begin():
             earlier = self.records.find([sheet.file for sheet in sheets])
-            due = [sheet for sheet in sheets if self._is_due(sheet.file, earlier.get(self.records.id_of(sheet.file)))]
-            replaced = sorted(earlier.keys() & {self.records.id_of(sheet.file) for sheet in due})
+            due = [sheet for sheet in sheets if self._is_due(sheet.file, earlier[sheet.file.key])]
+            replaced = sorted({found for sheet in due for found in earlier[sheet.file.key]})
             self.records.write([sheet.file for sheet in due], replaced)
             # A clash over the record is no fault of a file's. A deferred constraint, checked at the commit, is.
             until_committed.enter_context(blaming_the_file(self.connection))
@@ -136,20 +177,20 @@ class Loader:
             with contextlib.closing(convert_all(due, self.inserter.convert)) as converted:
                 return self.inserter.insert_all(converted)
 
-    def _is_due(self, file: Delivered, earlier: Record | None) -> bool:
-        if earlier is None:
-            return True
-        if earlier.date > self.job.date:  # a layout without the date gives a file's versions different dates
+    def _is_due(self, file: Delivered, earlier: dict[int, Record]) -> bool:
+        records = list(earlier.values())
+        # A layout without the date gives a file's versions different dates.
+        if any(self.job.is_behind(record.date) for record in records):
             return False
         if self.options.replace == "nothing":  # under new settings, the same rows would be appended again
-            return (earlier.date, earlier.checksum) != (self.job.date, file.checksum)
-        return earlier != self.records.wanted(file)
+            return (self.job.date, file.checksum) not in [(record.date, record.checksum) for record in records]
+        return records != [self.records.wanted(file)]
 
     def _load_snapshot(self, sheets: Sequence[Sheet]) -> dict[Sheet, Malformed]:
         """Make the table hold exactly these files, or change nothing and give those found at fault."""
         wanted = {self.records.id_of(sheet.file): self.records.wanted(sheet.file) for sheet in sheets}
         with self.connection.begin() as transaction:
-            if self.records.find() == wanted:
+            if self.records.all() == wanted and not self.was_empty:
                 return {}
             self.records.clear()
             self.records.write([sheet.file for sheet in sheets])

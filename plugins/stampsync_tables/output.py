@@ -15,6 +15,7 @@ import xxhash
 from stampsync.plugin import Job, StampsyncError, disk
 
 WRITEBACK_SIZE = 16 << 20
+_ATTRIBUTE = "user.stampsync.merge"
 
 
 class Note(msgspec.Struct):
@@ -45,41 +46,60 @@ class Output:
         self.path, self.job = folder / Path(to).expanduser(), job
         # Relative, so that the note still applies when the config, state and outputs move together.
         self._note_path = job.state / f"{_short_hash(os.path.relpath(self.path, folder))}.json"
-        # The same name on every run, so that the next one clears what a crash left.
-        self._draft_path = self.path.with_name(f".stampsync-merge-{_short_hash(f'{self._note_path} {job.feed}')}")
-        try:
-            self._note: Note | None = msgspec.json.decode(self._note_path.read_bytes(), type=Note)
-        except (FileNotFoundError, msgspec.DecodeError):
-            self._note = None
-        if self._note and self._note.feed != job.feed and self.path.exists():
-            raise StampsyncError(f"{self.path} is the merge of feed '{self._note.feed}'; remove it, or change `to`")
+        self._note = self._read_note()
 
     def holds_later_date(self) -> bool:
-        return self._note is not None and self._note.date > self.job.date and self.path.exists()
+        self._check_owner()
+        return self._note is not None and self.job.is_behind(self._note.date) and self.path.exists()
+
+    def was_deleted(self) -> bool:
+        return not self.path.exists() and not (self._note and self.job.is_behind(self._note.date))
 
     @contextlib.contextmanager
     def draft(self, mode: int) -> Iterator[Draft]:
         disk.make_folder(self.path.parent)
-        self._draft_path.unlink(missing_ok=True)
+        for feed in (self.job.feed, *self.job.former_names):
+            self._draft_path(feed).unlink(missing_ok=True)
         try:
-            with Draft(self._draft_path, mode) as draft:
+            with Draft(self._draft_path(self.job.feed), mode) as draft:
                 yield draft
         finally:
-            self._draft_path.unlink(missing_ok=True)
+            self._draft_path(self.job.feed).unlink(missing_ok=True)
 
     def publish(self, draft: Draft) -> None:
-        draft.flush()
-        disk.flush_file(draft.fileno())
         new, present = draft.hash.hexdigest(), self._present_hash()
-        # The very bytes that we would write count as ours, which is how a lost note is recovered.
+        # The very bytes that we would write count as ours, which is how an output with neither note is recovered.
         if present not in (None, new, *(self._note.hashes if self._note else ())):
             raise StampsyncError(f"{self.path} is not as stampsync wrote it, so it was left; move it, or change `to`")
-        disk.replace_file(
-            self._note_path, msgspec.json.encode(Note(self.job.feed, self.job.date, [new, present or new]))
-        )
-        if present != new:
-            self._draft_path.replace(self.path)
+        note = msgspec.json.encode(Note(self.job.feed, self.job.date, [new, present or new]))
+        draft.flush()
+        with contextlib.suppress(OSError, AttributeError):  # Not every system has extended attributes.
+            os.setxattr(draft.fileno(), _ATTRIBUTE, note)
+        disk.flush_file(draft.fileno())
+        disk.replace_file(self._note_path, note)
+        self._draft_path(self.job.feed).replace(self.path)
         disk.flush_name(self.path)
+
+    def _read_note(self) -> Note | None:
+        """The output's own copy comes first: the state folder may have been lost, or restored from an older day."""
+        for read in (self._read_attribute, self._note_path.read_bytes):
+            with contextlib.suppress(OSError, AttributeError, msgspec.DecodeError):
+                return msgspec.json.decode(read(), type=Note)
+        return None
+
+    def _read_attribute(self) -> bytes:
+        return os.getxattr(self.path, _ATTRIBUTE)
+
+    def _check_owner(self) -> None:
+        job, owner = self.job, self._note.feed if self._note and self.path.exists() else self.job.feed
+        # A feed that was renamed while its ledger was lost does not know its former name.
+        inherited = owner not in job.other_feeds and any(file.adopted_checksums for file in job.files)
+        if owner != job.feed and owner not in job.former_names and not inherited:
+            raise StampsyncError(f"{self.path} is the merge of feed '{owner}'; remove it, or change `to`")
+
+    def _draft_path(self, feed: str) -> Path:
+        """The same name on every run, so that the next one clears what a crash left."""
+        return self.path.with_name(f".stampsync-merge-{_short_hash(f'{self.path.name} {feed}')}")
 
     def _present_hash(self) -> str | None:
         if not os.path.lexists(self.path):

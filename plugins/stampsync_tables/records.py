@@ -2,7 +2,7 @@
 
 import datetime as dt
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +11,9 @@ import sqlalchemy as sa
 from stampsync.plugin import Delivered, Job, valid_unicode
 from stampsync_tables.options import Options
 from stampsync_tables.target import SQL_TYPES, TABLE_OPTIONS, Target
+
+_IDS_AT_ONCE = 900
+"""Old SQLite allows 999 parameters."""
 
 
 class Record(NamedTuple):
@@ -43,22 +46,34 @@ class Records:
 
     def id_of(self, file: Delivered) -> int:
         """The same for every version of a file, and known without asking, so that it outlives this record."""
-        name = msgspec.json.encode([self.table_name, self.job.feed, valid_unicode(file.key)])
-        return int.from_bytes(hashlib.sha256(name).digest()[:7])
+        return self._id(self.job.feed, file.key)
 
     def wanted(self, file: Delivered) -> Record:
         return Record(self.job.date, file.checksum, self._settings)
 
-    def find(self, files: Sequence[Delivered] | None = None) -> dict[int, Record]:
-        """By id: what is recorded of these files, or of all that are in the table."""
-        chosen = self._of_table if files is None else self.table.c.id.in_([self.id_of(file) for file in files])
-        query = sa.select(self.table.c.id, *self.table.c[Record._fields]).where(chosen).with_for_update()
-        return {row[0]: Record(*row[1:]) for row in self.connection.execute(query)}
+    def all(self) -> dict[int, Record]:
+        """By id: what is recorded of all that is in the table."""
+        return self._select(self._of_table)
+
+    def find(self, files: Sequence[Delivered]) -> dict[str, dict[int, Record]]:
+        """By key, then id: what is recorded of each file, also under its own or its feed's former names."""
+        feeds = (self.job.feed, *self.job.former_names)
+        ids = {file.key: {self._id(feed, key) for feed in feeds for key in _keys(file)} for file in files}
+        for key, inherited in self._inherited([file for file in files if file.adopted_checksums]):
+            ids[key].add(inherited)
+        found: dict[int, Record] = {}
+        for some in _in_pieces(one for group in ids.values() for one in group):
+            found |= self._select(self.table.c.id.in_(some))
+        return {key: {one: found[one] for one in group if one in found} for key, group in ids.items()}
+
+    def first_date(self) -> dt.date | None:
+        first: dt.date | None = self.connection.scalar(sa.select(sa.func.min(self.table.c.date)).where(self._of_table))
+        return first
 
     def write(self, files: Sequence[Delivered], replaced: Sequence[int] = ()) -> None:
         """If two runs both found no record of a file, the primary key stops the second."""
-        if replaced:
-            self.connection.execute(self.table.delete().where(self.table.c.id.in_(replaced)))
+        for some in _in_pieces(replaced):
+            self.connection.execute(self.table.delete().where(self.table.c.id.in_(some)))
         self._insert([(self.id_of(file), self.job.feed, valid_unicode(file.key), *self.wanted(file)) for file in files])
 
     def recover(self, file_ids: sa.Table) -> None:
@@ -71,8 +86,39 @@ class Records:
     def clear(self) -> None:
         self.connection.execute(self.table.delete().where(self._of_table))
 
+    def _id(self, feed: str, key: str) -> int:
+        name = msgspec.json.encode([self.table_name, feed, valid_unicode(key)])
+        return int.from_bytes(hashlib.sha256(name).digest()[:7])
+
+    def _select(self, chosen: sa.ColumnElement[bool]) -> dict[int, Record]:
+        query = sa.select(self.table.c.id, *self.table.c[Record._fields]).where(chosen).with_for_update()
+        return {row[0]: Record(*row[1:]) for row in self.connection.execute(query)}
+
+    def _inherited(self, files: Sequence[Delivered]) -> Iterator[tuple[str, int]]:
+        """A feed that was renamed while its ledger was lost knows its records only by their paths and bytes."""
+        keys = {
+            (valid_unicode(key), checksum): file.key
+            for file in files
+            for key in _keys(file)
+            for checksum in file.adopted_checksums
+        }
+        query = sa.select(*self.table.c["id", "feed", "file", "checksum"])
+        query = query.where(self._of_table, self.table.c.date == self.job.date)
+        for found, feed, key, checksum in self.connection.execute(query) if keys else ():
+            if (key, checksum) in keys and feed not in self.job.other_feeds:
+                yield keys[key, checksum], found
+
     def _insert(self, rows: Sequence[tuple[object, ...]]) -> None:
         if rows:
             names = ("table_name", "id", "feed", "file", *Record._fields)
             values = [dict(zip(names, (self.table_name, *row), strict=True)) for row in rows]
             self.connection.execute(self.table.insert(), values)
+
+
+def _keys(file: Delivered) -> tuple[str, ...]:
+    return (file.key, *file.replaces)
+
+
+def _in_pieces(ids: Iterable[int]) -> Iterator[list[int]]:
+    ordered = sorted(ids)
+    return (ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE))

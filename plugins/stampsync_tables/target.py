@@ -59,6 +59,14 @@ class Target:
         """The table, with only the column that tells which file a row came from."""
         return self.table([self.columns[FILE_KEY].name])
 
+    def has_rows(self, *, only_of_others: bool = False) -> bool:
+        """Rows of others are those that name no file."""
+        if not self.columns:
+            return False
+        table = self.file_ids() if only_of_others else self.table([])
+        query = sa.select(sa.literal(1)).select_from(table).limit(1)
+        return self.connection.scalar(query.where(table.c[0].is_(None)) if only_of_others else query) is not None
+
     def require_bookkeeping(self) -> None:
         if self.columns and self.options.replace == "file" and FILE_KEY not in self.columns:
             raise StampsyncError(

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -29,6 +29,12 @@ class Delivered(Struct, frozen=True):
     """True until this step has reported it as done."""
     fetch: Callable[[], AbstractContextManager[Path]]
     """Gives a local path to read: the archive's own file, or a temporary download."""
+    adopted: bool = False
+    """It was found in the archive, so another tool, or a run whose ledger is lost, may have dealt with it."""
+    adopted_checksums: Collection[str] = ()
+    """Of those of its versions, this one or earlier, that were found in the archive."""
+    replaces: Collection[str] = ()
+    """Other keys that its earlier versions went by."""
 
 
 class Job(Struct, frozen=True):
@@ -42,6 +48,16 @@ class Job(Struct, frozen=True):
     """For templates. `now` is the time of the date's latest delivery."""
     state: Path
     """A folder, beside the ledger, in which steps of this type may keep notes. It may not exist yet."""
+    former_names: Collection[str] = ()
+    """What the feed was called before. A step's own records may still be under these."""
+    other_feeds: Collection[str] = ()
+    """The names of the config's other feeds."""
+    rank: Callable[[dt.date], tuple[object, ...]] = lambda date: (date,)
+    """Orders the feed's dates. One that has not come ranks as the day on which its files were delivered."""
+
+    def is_behind(self, other: dt.date) -> bool:
+        """For an output that holds only the newest date: tell whether `other` is newer than this one."""
+        return other != self.date and self.rank(other) > self.rank(self.date)
 
 
 class Done(Struct, frozen=True):
@@ -51,22 +67,34 @@ class Done(Struct, frozen=True):
     output: str | None = None
     rows_read: int | None = None
     rows_written: int | None = None
+    skipped: bool = False
+    """There was nothing to do for them, so there is no event."""
 
 
 class Parked(Struct, frozen=True):
-    """The step cannot read this file. It is not offered again until it, or the step's settings, change."""
+    """The step cannot read this file. It is offered again when it or the settings change, or its date is run."""
 
     file: Delivered
     reason: str
 
 
 class Step(ABC):
+    per_file: bool = False
+    """True if it takes each file by itself. It then runs even while the date's other files are in doubt."""
+
     @abstractmethod
     def run(self, job: Job) -> Iterator[Done | Parked]:
         """Yield results as they become true; raise for a passing fault, and the rest is offered again.
 
         A crash can come between the work and its record, so doing a file twice must be harmless.
         """
+
+    def forgotten(self, job: Job) -> Sequence[Delivered]:
+        """List the files that were done, and whose result has since been deleted. They are offered as new.
+
+        It is asked when a date is run again by name, so perhaps with no file new.
+        """
+        return ()
 
     def check(self) -> None:
         """Raise if the step could not run now. Change nothing."""

@@ -50,7 +50,7 @@ class CommandStep(Step):
         if self._words[0].fields:
             raise ConfigError("command: the program's name cannot hold a field, or a sender could choose it")
         self._program = self._words[0].render({})
-        self._per_file = any(word.fields.difference(DATE_FIELDS) for word in self._words)
+        self.per_file = any(word.fields.difference(DATE_FIELDS) for word in self._words)
 
     def check(self) -> None:
         if not shutil.which(self._folder / self._program if "/" in self._program else self._program):
@@ -58,12 +58,14 @@ class CommandStep(Step):
 
     def run(self, job: Job) -> Iterator[Done | Parked]:
         new = [file for file in job.files if file.new]
-        if not self._per_file:
+        if not self.per_file:
             self._execute(self._arguments(job.values))
             yield Done(new)
             return
         failure = None
-        for file in new:
+        if adopted := [file for file in new if file.adopted]:  # Whoever delivered them has run it, or chose not to.
+            yield Done(adopted, skipped=True)
+        for file in (file for file in new if not file.adopted):
             arguments = self._arguments(file.values)
             if any(
                 text.startswith("-") and word.text.startswith("{")
