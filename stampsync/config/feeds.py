@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.config import values
 from stampsync.config.document import Environment
@@ -95,6 +96,8 @@ class Builder(Struct, kw_only=True):
             checksum_file=setting("checksum_file", ChecksumFile),
             checksum=shape.checksum,
             mode=setting("mode", values.parse_mode),
+            members=listed(shape.members),
+            table=shape.table,
             steps=(),
         )
         if self.settle is not None:
@@ -107,7 +110,8 @@ class Builder(Struct, kw_only=True):
         steps: list[FeedStep] = []
         for number, table in enumerate(tables, start=1):
             with within(f"step {number}"):
-                shape, settings = self._split(table, StepSettings, feed.selection.fields)
+                shape, settings = self._split(table, StepSettings)
+                settings = replace(settings, fields=feed.selection.fields, members=feed.members, table=feed.table)
                 if shape.when == "complete" and not feed.roster:
                     raise ConfigError('when = "complete" needs `expect` on the feed')
                 try:
@@ -116,15 +120,14 @@ class Builder(Struct, kw_only=True):
                     feed.broken = feed.broken or str(error)
                     continue
                 name = _unique(shape.name or shape.type, [step.name for step in steps])
-                key = short_id(to_json(sorted(item for item in table.items() if item[0] != "name")).decode())
-                steps.append(FeedStep(name, shape.type, key, shape.when == "complete", step))
+                steps.append(FeedStep(name, shape.type, _step_key(table, feed), shape.when == "complete", step))
         feed.steps = steps
 
     def channels(self, tables: Sequence[Table]) -> list[Channel]:
         channels: list[Channel] = []
         for number, table in enumerate(tables, start=1):
             with within(f"notify {number}"):
-                shape, settings = self._split(table, NotifySettings, ())
+                shape, settings = self._split(table, NotifySettings)
                 try:
                     parts, broken = self.registry.make("notifiers", shape.type, settings).parts(), None
                 except PluginError as error:
@@ -134,11 +137,11 @@ class Builder(Struct, kw_only=True):
                     channels.append(Channel(name, shape.on, part, broken))
         return channels
 
-    def _split(self, table: Table, shape: type[Shape], fields: Collection[str]) -> tuple[Shape, Settings]:
+    def _split(self, table: Table, shape: type[Shape]) -> tuple[Shape, Settings]:
         ours = shape.__struct_fields__
         common = Settings({key: value for key, value in table.items() if key in ours}).read(shape)
         rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
-        return common, Settings(rest, self.folder, fields, other_keys=ours)
+        return common, Settings(rest, self.folder, other_keys=ours)
 
     def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store | None]:
         with within("source"):
@@ -173,6 +176,13 @@ def _options_for(place: str, shape: FeedSettings) -> Table:
     if shape.destination.startswith(scheme):
         return shape.destination_options
     return shape.source_options if shape.source.startswith(scheme) else {}
+
+
+def _step_key(table: Table, feed: Feed) -> str:
+    """It is stored. A feed's way of reading counts only where it is set, and never for a command, which reads none."""
+    reading = {"feed.members": feed.members, "feed.table": feed.table} if table["type"] != "command" else {}
+    items = [item for item in table.items() if item[0] != "name"] + [item for item in reading.items() if item[1]]
+    return short_id(to_json(sorted(items)).decode())
 
 
 def _unique(name: str, taken: Collection[str]) -> str:

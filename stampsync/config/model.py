@@ -1,7 +1,7 @@
 """A config that is ready to run."""
 
 import datetime as dt
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -67,6 +67,8 @@ class Feed(Struct, kw_only=True):
     checksum_file: ChecksumFile | None
     checksum: str
     mode: int | None
+    members: Sequence[str]
+    table: Mapping[str, object]
     steps: Sequence[FeedStep]
     rivals: Sequence[Rival] = ()
     broken: str | None = None

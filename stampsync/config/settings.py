@@ -45,6 +45,8 @@ class FeedSettings(Struct):
     workdays: Annotated[list[str], Meta(min_length=1)] | None = None
     holidays: list[Any] = []
     expect_on: Literal["every_day", "workdays"] = "every_day"
+    members: Text | list[Text] = []
+    table: Table = {}
     step: list[Table] = []
 
 

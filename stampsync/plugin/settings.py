@@ -34,6 +34,10 @@ class Settings(msgspec.Struct, frozen=True):
     """For a backend: what the store is for."""
     state: Path | None = None
     """For a backend: a folder beside the ledger, for what it has learned of a server. It may not exist yet."""
+    members: Collection[str] = ()
+    """For a step: its feed's `members`, the globs that choose among a zip's files."""
+    table: Mapping[str, Any] = {}
+    """For a step: its feed's `[feed.table]`."""
     other_keys: Collection[str] = ()
     """Keys of the same table that stampsync reads itself; they are suggested for a misspelt one."""
 
