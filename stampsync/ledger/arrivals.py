@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from stampsync.ledger.database import decoded
 from stampsync.plugin import to_json
 
 Outcome = Literal["delivered", "duplicate", "quarantined", "deleted"]
@@ -40,11 +41,7 @@ def unpack(packed: bytes) -> list[Arrival]:
     try:
         return msgspec.msgpack.decode(packed, type=list[Arrival])
     except msgspec.ValidationError:
-        return [arrival_of(row) for row in msgspec.msgpack.decode(packed)]
-
-
-def arrival_of(row: Sequence[object]) -> Arrival:
-    return Arrival(*(os.fsdecode(value) if isinstance(value, bytes) else value for value in row))  # type: ignore[arg-type]
+        return [Arrival(*decoded(row)) for row in msgspec.msgpack.decode(packed)]
 
 
 def pack_fields(fields: Mapping[str, str] | None) -> str:

@@ -44,6 +44,13 @@ class Database:
             self._connection.close()
 
     def rows(self, sql: str, *values: object) -> list[Row]:
+        """Text that is not UTF-8, as a name may be, is stored as a BLOB and comes back as the same text."""
+        rows = self.raw_rows(sql, *values)
+        if bytes in map(type, chain.from_iterable(rows)):
+            return [decoded(row) for row in rows]
+        return rows
+
+    def raw_rows(self, sql: str, *values: object) -> list[Row]:
         with self._lock:
             try:
                 try:
@@ -144,6 +151,10 @@ class Database:
             return self.damaged(str(error))
         cause = explain(error) if isinstance(error, OSError) else error
         return LedgerError(f"cannot use the ledger {self.path}: {cause}. Mend that, or give another --state folder")
+
+
+def decoded(row: Sequence[Any]) -> Row:
+    return tuple(os.fsdecode(value) if isinstance(value, bytes) else value for value in row)
 
 
 def _marks(count: int) -> str:

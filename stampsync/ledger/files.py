@@ -1,13 +1,12 @@
 """Intents, deliveries and removals."""
 
 import datetime as dt
-import os
 from collections.abc import Iterator, Sequence
 from itertools import starmap
 
 import msgspec
 
-from stampsync.ledger.arrivals import Arrival, arrival_of, unpack
+from stampsync.ledger.arrivals import Arrival, unpack
 from stampsync.ledger.database import Database
 from stampsync.plugin import Entry
 
@@ -46,7 +45,7 @@ class Files:
             return int(self._db.rows("SELECT last_insert_rowid()")[0][0])
 
     def open_intents(self, route: int) -> list[tuple[int, list[Arrival]]]:
-        rows = self._db.rows("SELECT id, receipts FROM intents WHERE route = ? ORDER BY id", route)
+        rows = self._db.raw_rows("SELECT id, receipts FROM intents WHERE route = ? ORDER BY id", route)
         try:
             return [(intent, unpack(packed)) for intent, packed in rows]
         except (msgspec.DecodeError, TypeError) as error:
@@ -88,14 +87,11 @@ class Files:
     def kept(self, route: int, sources: Sequence[str]) -> Iterator[Kept]:
         """Yield these sources' unremoved arrivals, each one's oldest first."""
         sql = f"SELECT {', '.join(Kept.__struct_fields__)} {_UNREMOVED} AND source IN (...) ORDER BY source, id"
-        for kept in starmap(Kept, self._db.rows_among(sql, route, among=sources)):
-            if type(kept.source) is not str:
-                kept.source = os.fsdecode(kept.source)
-            yield kept
+        return starmap(Kept, self._db.rows_among(sql, route, among=sources))
 
     def get(self, row: int) -> Recorded:
         time, *values = self._db.rows(f"SELECT time, {ARRIVAL_COLUMNS} FROM files WHERE id = ?", row)[0]
-        return Recorded(row, time, arrival_of(values))
+        return Recorded(row, time, Arrival(*values))
 
     def holders(self, route: int, names: Sequence[str]) -> dict[str, tuple[int, str, str]]:
         """For each name that this destination has had: its latest version, and the feed and source of that."""
@@ -104,7 +100,7 @@ class Files:
                  WHERE destination = (SELECT destination FROM routes WHERE id = ?) AND name IN (...)
                  ORDER BY files.id"""
         rows = self._db.rows_among(sql, route, among=names)
-        return {os.fsdecode(name): (version, feed, os.fsdecode(source)) for name, version, feed, source in rows}
+        return {name: (version, feed, source) for name, version, feed, source in rows}
 
     def fields_delivered(self, feed: str, date: dt.date) -> list[str]:
         sql = f"SELECT DISTINCT fields FROM files WHERE {OF_FEED} AND date = ? AND {ARCHIVED}"
@@ -115,7 +111,7 @@ class Files:
         sql = f"SELECT id, time, {ARRIVAL_COLUMNS} FROM files WHERE route = ? AND date = ? AND {ARCHIVED} ORDER BY id"
         latest: dict[str | None, Recorded] = {}
         for row, time, *values in self._db.rows(sql, route, str(date)):
-            new = arrival_of(values)
+            new = Arrival(*values)
             old = latest.get(new.name)
             if old is None or new.outcome == "delivered" or old.arrival.version != new.version:
                 latest[new.name] = Recorded(row, time, new)

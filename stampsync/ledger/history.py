@@ -1,22 +1,18 @@
 """Questions about the past. Nothing here writes, and no read is held open while its answer is consumed."""
 
-import contextlib
 import datetime as dt
-import os
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import attrgetter
 
 from msgspec import Struct
 
 from stampsync.ledger.arrivals import Outcome
-from stampsync.ledger.database import Database, Row
+from stampsync.ledger.database import Database
 from stampsync.ledger.files import ARCHIVED
 from stampsync.rules.names import versioned
 
 _PAGE = 2000
-_ROWS_PER_THREAD = 50_000
 _OF_RUN = """SELECT id FROM files WHERE run = ?
              UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
 _SAME_DESTINATION = """SELECT other.id FROM routes AS other JOIN routes AS own USING (destination)
@@ -85,12 +81,12 @@ class History:
 
     def routes(self) -> list[PastRoute]:
         rows = self._db.rows("SELECT id, feed, source, destination FROM routes ORDER BY id")
-        return [PastRoute(*_decoded(row)) for row in rows]
+        return [PastRoute(*row) for row in rows]
 
     def run(self, name_or_id: str | int) -> PastRun | None:
         column = "name" if isinstance(name_or_id, str) else "id"
         rows = self._db.rows(f"SELECT id, name, user, host FROM runs WHERE {column} = ?", name_or_id)
-        return PastRun(*_decoded(rows[0])) if rows else None
+        return PastRun(*rows[0]) if rows else None
 
     def arrivals(self, search: Search) -> Iterator[Recorded]:
         """Oldest first."""
@@ -120,7 +116,7 @@ class History:
     def paths_named(self, routes: Collection[int], names: Sequence[str]) -> set[str]:
         """Give the path of each recorded version of these names."""
         sql = f"SELECT name, version FROM files INDEXED BY files_by_name WHERE {_on(routes)} AND name IN (...)"
-        return {versioned(os.fsdecode(name), version) for name, version in self._db.rows_among(sql, among=names)}
+        return {versioned(name, version) for name, version in self._db.rows_among(sql, among=names)}
 
     def first_date(self, feed: str, routes: Collection[int]) -> dt.date | None:
         """Give the earliest date that a file came for, or was missed on."""
@@ -147,7 +143,7 @@ class History:
 
     def rejects(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
         sql = f"SELECT {_COLUMNS} FROM files WHERE {_on(routes)} AND date = ? AND NOT {ARCHIVED} ORDER BY id"
-        return list(map(_arrival, self._db.rows(sql, str(date))))
+        return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
     def unsent(self, feed: str) -> list[tuple[str, int, float]]:
         """For each notifier, how many notices wait, and since when."""
@@ -155,25 +151,10 @@ class History:
 
     def _in_pages(self, search: Search, order: str) -> Iterator[Recorded]:
         where, values = _where(search)
-        if search.pieces and not (search.dates or search.run):
-            where, values = "WHERE id IN (SELECT value FROM json_each(?))", [f"[{self._sift(where, values)}]"]
         ids = self._db.rows(f"SELECT id FROM files {where} ORDER BY {order}", *values)
         sql = f"SELECT {_COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
         for start in range(0, len(ids), _PAGE):
-            yield from map(_arrival, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
-
-    def _sift(self, where: str, values: list[object]) -> str:
-        """List the ids that pass a test which no index serves. An index would slow each delivery; threads do not."""
-        last = self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0]
-
-        def sift_from(first: int) -> str | None:
-            sql = f"SELECT group_concat(id) FROM files {where} AND id >= ? AND id < ?"
-            with contextlib.closing(Database(self._db.path.parent, read_only=True)) as database:
-                ids: str | None = database.rows(sql, *values, first, first + _ROWS_PER_THREAD)[0][0]
-                return ids
-
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            return ",".join(filter(None, pool.map(sift_from, range(1, last + 1, _ROWS_PER_THREAD))))
+            yield from starmap(Recorded, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
 
 
 _COLUMNS = ", ".join(Recorded.__struct_fields__)
@@ -200,11 +181,3 @@ def _where(search: Search) -> tuple[str, list[object]]:
     terms += [ARCHIVED] * (search.archived or search.current) + [_IS_CURRENT] * search.current
     # With no dates, going through the index of routes is several times slower than reading the table.
     return f"{'INDEXED BY files_by_date' if search.dates else 'NOT INDEXED'} WHERE {' AND '.join(terms)}", values
-
-
-def _decoded(row: Row) -> Row:
-    return tuple(os.fsdecode(value) if isinstance(value, bytes) else value for value in row)
-
-
-def _arrival(row: Row) -> Recorded:
-    return Recorded(*(_decoded(row) if bytes in map(type, row) else row))

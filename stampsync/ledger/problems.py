@@ -1,7 +1,6 @@
 """What is wrong now."""
 
 import datetime as dt
-import os
 from collections.abc import Sequence
 from typing import Literal
 
@@ -55,4 +54,4 @@ class Problems:
 def _problem(row: Row) -> Problem:
     subject, event, date, fields, reason, since = row
     day = dt.date.fromisoformat(date) if date else None
-    return Problem(os.fsdecode(subject), event, day, unpack_fields(fields), os.fsdecode(reason), since)
+    return Problem(subject, event, day, unpack_fields(fields), reason, since)

@@ -1,6 +1,5 @@
 """Which markers and checksum files have been used."""
 
-import os
 from collections.abc import Sequence
 
 from stampsync.ledger.database import Database
@@ -27,14 +26,14 @@ class SidecarUses:
         sql = "SELECT source, identity, used_ns FROM releases WHERE route = ? AND sidecar = ? AND sidecar_version = ?"
         rows = self._db.rows(sql, route, sidecar, version)
         first_use = min((used for _, _, used in rows if used is not None), default=None)
-        return {os.fsdecode(source): identity for source, identity, _ in rows}, first_use
+        return {source: identity for source, identity, _ in rows}, first_use
 
     def all(self, route: int) -> dict[str, set[str]]:
         """Map each sidecar on record to those of its versions that were used."""
         sql = "SELECT DISTINCT sidecar, sidecar_version, used_ns IS NOT NULL FROM releases WHERE route = ?"
         found: dict[str, set[str]] = {}
         for sidecar, version, used in self._db.rows(sql, route):
-            found.setdefault(os.fsdecode(sidecar), set()).update([version] if used else [])
+            found.setdefault(sidecar, set()).update([version] if used else [])
         return found
 
     def forget(self, route: int, sidecars: Sequence[str]) -> None:

@@ -1,8 +1,6 @@
 """Where a local folder has changed. Events only say where to look."""
 
-import contextlib
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +9,8 @@ from watchdog.observers.inotify_c import InotifyEvent
 from stampsync.config import Feed
 from stampsync.local.syscalls import may_lease
 from stampsync.plugin import hideout_date
-from stampsync.watch.inotify import IN, WatchedTree
+from stampsync.watch.inotify import IN
+from stampsync.watch.tree import WatchedTree
 from stampsync.watch.writers import Writers
 
 _ANOTHER_USER = -1
@@ -29,14 +28,7 @@ class Changes:
         self._hideouts: set[str] = set()
         self.writers = Writers()
         writes = 0 if may_lease(_ANOTHER_USER) else IN.IN_OPEN | IN.IN_MODIFY | IN.IN_DELETE
-        self._tree = WatchedTree(root, IN.IN_CLOSE_WRITE | writes, self._is_wanted_folder)
-        self._reader = threading.Thread(target=self._read, name="stampsync-changes", daemon=True)
-        try:
-            self._tree.watch("")
-        except OSError:
-            self._tree.close()
-            raise
-        self._reader.start()
+        self._tree = WatchedTree(root, IN.IN_CLOSE_WRITE | writes, self._is_wanted_folder, self._handle)
 
     def root_is_gone(self) -> bool:
         """Renaming it, or a folder above it, gives no event, so this has to be asked."""
@@ -46,7 +38,7 @@ class Changes:
             return True
 
     def is_alive(self) -> bool:
-        return self._reader.is_alive()
+        return self._tree.is_open
 
     def saw_claims_left(self) -> bool:
         """Ask between passes. What a killed run left claimed has to go before a newer file of that name."""
@@ -56,13 +48,8 @@ class Changes:
     def close(self) -> None:
         self._tree.close()
 
-    def _read(self) -> None:
-        with contextlib.suppress(OSError):  # Out of watches. The feed finds this thread dead, and says why.
-            for event, path in self._tree.events():
-                self.writers.hear(event, path)
-                self._handle(event, path)
-
     def _handle(self, event: InotifyEvent, path: str) -> None:
+        self.writers.hear(event, path)
         if not path:
             self._root_was_deleted |= event.is_ignored
             if event.is_ignored or event.is_queue_overflow:

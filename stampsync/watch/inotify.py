@@ -1,92 +1,103 @@
-"""Watches on a tree of folders, on watchdog's inotify layer.
+"""One inotify instance for the whole process: Linux gives a user only 128 by default.
 
 watchdog's observer is not used. It holds all later events for half a second when a file is renamed to an
 unwatched place, as each of our claims is, and it would put a watch on each of our hidden folders.
 """
 
-import contextlib
 import ctypes
 import errno
 import os
+import select
+import struct
+import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from watchdog.observers.inotify_c import (
     InotifyConstants,
     InotifyEvent,
-    InotifyFD,
     WatchDescriptor,
     inotify_add_watch,
+    inotify_init,
     inotify_rm_watch,
 )
 
-from stampsync.catalog.scan import DEEPEST
-from stampsync.rules.names import join
-
 IN = InotifyConstants
-_ALWAYS = IN.IN_CREATE | IN.IN_MOVE | IN.IN_ATTRIB | IN.IN_DELETE_SELF | IN.IN_ONLYDIR | IN.IN_DONT_FOLLOW
+Listener = Callable[[InotifyEvent], None]
+_HEADER = struct.Struct("iIII")
 
 
-class WatchedTree(InotifyFD):
-    """One thread reads it, and any may close it. Running out of watches raises OSError."""
+class Inotify:
+    """It is open while any folder is watched. Listeners are called on its one thread."""
 
-    def __init__(self, root: Path, mask: int, enter: Callable[[str], bool]) -> None:
-        super().__init__()
-        self._is_reading = False  # Or else a close before the first read would leave the descriptors open.
-        self._root, self._mask, self._enter = root, mask | _ALWAYS, enter
-        self._folders: dict[WatchDescriptor, str] = {}
-        self._moved_away: set[WatchDescriptor] = set()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listeners: dict[int, set[Listener]] = {}
+        self._fd = self._wake = -1
 
-    def events(self) -> Iterator[tuple[InotifyEvent, str]]:
-        """Yield each event with its path, until closed. An overflow has the root's path, which is ""."""
-        while events := self.read_events():
-            for event in events:
-                if (path := self._path_of(event)) is not None:
-                    if event.is_directory or event.is_queue_overflow:
-                        self._follow(event, path)
-                    yield event, path
-                if self._moved_away and not event.is_moved_from:
-                    self._unwatch_moved()
-
-    def watch(self, top: str) -> None:
-        """Watch a folder and all that is under it."""
-        folders = [top]
-        while folders:
-            folder = folders.pop()
-            if folder.count("/") < DEEPEST and self._enter(folder) and self._watch_one(folder):
-                with contextlib.suppress(OSError), os.scandir(self._root / folder) as entries:  # A scan reports it.
-                    folders += [join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False)]
-
-    def _watch_one(self, folder: str) -> bool:
-        with self._lock:  # Once closed, the descriptor's number may be another file's.
-            if self._closed:
-                return False
-            watch = inotify_add_watch(self._inotify_fd, os.fsencode(self._root / folder), self._mask)
-        if watch >= 0:
-            self._folders[watch] = folder
-            self._moved_away.discard(watch)
-        elif ctypes.get_errno() in (errno.ENOSPC, errno.ENOMEM):
-            raise OSError(errno.ENOSPC, "it has more folders than fs.inotify.max_user_watches allows")
-        elif not folder:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return watch >= 0
-
-    def _path_of(self, event: InotifyEvent) -> str | None:
-        if event.is_queue_overflow:
-            return ""
-        folder = self._folders.pop(event.wd, None) if event.is_ignored else self._folders.get(event.wd)
-        if folder is not None and event.name:
-            return join(folder, os.fsdecode(event.name))
-        return "" if folder == "" else None  # A folder's parent tells of it too.
-
-    def _follow(self, event: InotifyEvent, path: str) -> None:
-        if event.is_moved_from:
-            self._moved_away |= {watch for watch, one in self._folders.items() if f"{one}/".startswith(f"{path}/")}
-        elif event.is_create or event.is_moved_to or event.is_queue_overflow or (event.is_attrib and path):
-            self.watch(path)
-
-    def _unwatch_moved(self) -> None:
+    def add(self, folder: bytes, mask: int, listener: Listener) -> int:
+        """Give the folder's watch number, or raise OSError."""
         with self._lock:
-            while self._moved_away and not self._closed:
-                self._folders.pop(watch := self._moved_away.pop(), None)
-                inotify_rm_watch(self._inotify_fd, watch)
+            if self._fd < 0:
+                self._open()
+            watch = inotify_add_watch(self._fd, folder, mask | IN.IN_MASK_ADD)
+            if watch >= 0:
+                self._listeners.setdefault(watch, set()).add(listener)
+                return watch
+            number = ctypes.get_errno()
+            self._close_if_idle()
+        if number in (errno.ENOSPC, errno.ENOMEM):
+            raise OSError(errno.ENOSPC, "it has more folders than fs.inotify.max_user_watches allows")
+        raise OSError(number, os.strerror(number))
+
+    def remove(self, watch: int, listener: Listener) -> None:
+        with self._lock:
+            if listener in (listeners := self._listeners.get(watch, set())):
+                listeners.remove(listener)
+                if not listeners:
+                    del self._listeners[watch]
+                    inotify_rm_watch(self._fd, WatchDescriptor(watch))
+                    self._close_if_idle()
+
+    def _open(self) -> None:
+        if (fd := inotify_init()) < 0:
+            raise OSError(ctypes.get_errno(), "there are more watchers than fs.inotify.max_user_instances allows")
+        os.set_inheritable(fd, False)
+        woken, self._wake = os.pipe()
+        self._fd = fd
+        threading.Thread(target=self._read, args=(fd, woken), name="stampsync-inotify", daemon=True).start()
+
+    def _close_if_idle(self) -> None:
+        """The reader closes its own descriptor: closed under it, the number could become another file's."""
+        if not self._listeners:
+            os.close(self._wake)
+            self._fd = -1
+
+    def _read(self, fd: int, woken: int) -> None:
+        ready = select.poll()
+        ready.register(fd, select.POLLIN)
+        ready.register(woken, select.POLLIN)
+        while woken not in dict(ready.poll()):
+            for event in _parse(os.read(fd, 1 << 16)):
+                for listener in self._listeners_of(fd, event):
+                    listener(event)
+        os.close(fd)
+        os.close(woken)
+
+    def _listeners_of(self, fd: int, event: InotifyEvent) -> set[Listener]:
+        with self._lock:
+            if fd != self._fd:
+                return set()
+            if event.is_queue_overflow:
+                return set().union(*self._listeners.values())
+            return set(self._listeners.get(event.wd, ()))
+
+
+def _parse(data: bytes) -> Iterator[InotifyEvent]:
+    offset = 0
+    while offset < len(data):
+        watch, mask, cookie, length = _HEADER.unpack_from(data, offset)
+        offset += _HEADER.size + length
+        yield InotifyEvent(watch, mask, cookie, data[offset - length : offset].rstrip(b"\0"))
+
+
+INOTIFY = Inotify()

@@ -47,7 +47,6 @@ def test_patterns_match_the_name_as_sent_and_as_archived(site, monkeypatch):
     site.once()
     site.land("2-100%.csv", "corrected")
     site.once()
-    monkeypatch.setattr(history, "_ROWS_PER_THREAD", 3)
     monkeypatch.setattr(history, "_PAGE", 1)
     expected = {
         "CAFÉ": "1",

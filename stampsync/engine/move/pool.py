@@ -106,7 +106,7 @@ class Pool:
             while batch := self._to_do.get():
                 if self._may_spawn and not worker and len(batch.moves) >= _WORTH_A_PROCESS:
                     try:
-                        worker = Worker(self._lock)
+                        worker = Worker([self._lock])
                     except OSError:  # Out of processes or memory; the threads can do it all.
                         self._may_spawn = False
                 self._run(batch, worker if batch.size < len(batch.moves) * LONG_FILE // 16 else None)

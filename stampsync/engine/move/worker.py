@@ -7,77 +7,74 @@ It asks the parent for each ledger write, and ends the moment that the parent do
 import contextlib
 import gc
 import os
-import pickle
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import IO, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from stampsync.engine.move.moves import Move, Result, Route
 from stampsync.engine.move.transfer import Journal, transfer
+from stampsync.local.folders import closing
 from stampsync.local.syscalls import allow_many_descriptors
 from stampsync.plugin import StampsyncError
 
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; from stampsync.engine.move.worker import serve; serve(int(sys.argv[1]))"
-)
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+_START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 Item = TypeVar("Item", Move, Result)
 
 
 class Worker:
-    def __init__(self, lock: int) -> None:
-        """The worker holds the source's lock too, so no other run can begin while it is dying."""
+    def __init__(self, locks: Sequence[int]) -> None:
+        """The worker holds the source's locks too, so no other run can begin while it is dying."""
         import subprocess
+        from multiprocessing.connection import Pipe
 
-        lifeline, self._lifeline = os.pipe()
-        try:
+        self._connection, theirs = Pipe()
+        parent_is_alive, self._keep_alive = os.pipe()
+        with theirs, closing(parent_is_alive):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(lifeline), *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=(lifeline, lock),
-                pipesize=1 << 18,
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(parent_is_alive), *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,  # What a site's start-up code prints must not mix with the events.
+                pass_fds=(theirs.fileno(), parent_is_alive, *locks),
             )
-        finally:
-            os.close(lifeline)
 
     def transfer(
         self, route: Route, moves: Sequence[Move], journal: Journal
     ) -> tuple[list[Result], StampsyncError | None]:
-        requests, replies = self._process.stdout, self._process.stdin
-        assert requests is not None
-        assert replies is not None
         try:
-            _send(replies, (route, _pack(moves)))
+            self._connection.send((route, _pack(moves)))
             while True:
-                method, arguments = pickle.load(requests)
+                method, arguments = self._connection.recv()
                 if method == "done":
                     return _unpack(arguments[0], Result), arguments[1]
                 try:
                     reply = getattr(journal, method)(*arguments)
                 except StampsyncError as error:
                     reply = error
-                _send(replies, reply)
-        except (EOFError, OSError, pickle.UnpicklingError):
+                self._connection.send(reply)
+        except (EOFError, OSError):
             death = StampsyncError("a worker process died; the next run finishes its files")
             return [Result("failed", str(death), still_hidden=True) for _ in moves], death
 
     def close(self) -> None:
-        os.close(self._lifeline)
-        with contextlib.suppress(OSError), self._process:
+        os.close(self._keep_alive)
+        with self._connection, contextlib.suppress(OSError), self._process:
             self._process.kill()
 
 
 class _ParentJournal:
-    def __init__(self, requests: IO[bytes]) -> None:
-        self._requests = requests
+    def __init__(self, parent: "Connection") -> None:
+        self._parent = parent
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        _send(self._requests, (method, arguments))
-        if isinstance(reply := pickle.load(sys.stdin.buffer), Exception):
+        self._parent.send((method, arguments))
+        if isinstance(reply := self._parent.recv(), Exception):
             raise reply
         return reply
 
@@ -95,23 +92,25 @@ class _ParentJournal:
         self._ask("advanced", size)
 
 
-def serve(lifeline: int) -> None:
+def serve(connection: int, parent_is_alive: int) -> None:
+    from multiprocessing.connection import Connection
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # The parent decides when to stop.
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=_die_with_parent, args=(parent_is_alive,), daemon=True).start()
     allow_many_descriptors()
     gc.freeze()
     gc.set_threshold(20_000)
-    with contextlib.suppress(EOFError, BrokenPipeError), open(1, "wb") as requests:
+    with contextlib.suppress(EOFError, ConnectionError), Connection(connection) as parent:
         while True:
-            route, moves = pickle.load(sys.stdin.buffer)
-            results, error = transfer(route, _unpack(moves, Move), _ParentJournal(requests))
-            _send(requests, ("done", (_pack(results), error)))
+            route, moves = parent.recv()
+            results, error = transfer(route, _unpack(moves, Move), _ParentJournal(parent))
+            parent.send(("done", (_pack(results), error)))
     os._exit(1)
 
 
-def _die_with_parent(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _die_with_parent(parent_is_alive: int) -> None:
+    os.read(parent_is_alive, 1)
     os._exit(1)
 
 
@@ -125,8 +124,3 @@ def _pack(items: Sequence[Item]) -> bytes | Sequence[Item]:
 
 def _unpack(packed: bytes | Sequence[Item], kind: type[Item]) -> list[Item]:
     return msgspec.msgpack.decode(packed, type=list[kind]) if isinstance(packed, bytes) else list(packed)  # type: ignore[valid-type]
-
-
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-    pipe.flush()
