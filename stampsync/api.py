@@ -1,11 +1,10 @@
 """What `stampsync once` does, for schedulers written in Python."""
 
-import contextlib
 import datetime as dt
 import time
 from collections.abc import Generator, Sequence
 
-from stampsync.config import Choice, Config, Place, load_config
+from stampsync.config import Choice, Place, load_config
 from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
@@ -25,6 +24,8 @@ def once(
     date: dt.date | str | None = None,
     to: dt.date | str | None = None,
     dry_run: bool = False,
+    strict: bool = False,
+    replace: bool = False,
     settle: str | float | None = None,
     workers: int | None = None,
 ) -> Generator[Event | Summary, None, None]:
@@ -35,9 +36,10 @@ def once(
     """
     feeds = [feed] if isinstance(feed, str) else feed
     loaded = load_config(Choice(source, destination, config, state, feeds, settle, workers))
-    return _events(loaded, Dates.parse(date, to, loaded.calendar.today(time.time())), dry_run)
+    dates = Dates.parse(date, to, loaded.calendar.today(time.time()))
 
+    def events() -> Generator[Event | Summary, None, None]:
+        with Ledger(loaded.state, read_only=dry_run) as ledger:
+            yield from run_once(Run(loaded, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace))
 
-def _events(config: Config, dates: Dates | None, dry_run: bool) -> Generator[Event | Summary, None, None]:
-    with contextlib.closing(config), Ledger(config.state, read_only=dry_run) as ledger:
-        yield from run_once(Run(config, ledger, dates=dates, dry_run=dry_run))
+    return events()

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
 
 from msgspec import Struct
 
 from stampsync.plugin import Absent, Entry, StampsyncError, Store, Unreachable, explain, hideout_date
 
+Item = TypeVar("Item")
 DEEPEST = 64
 _WORTH_A_LISTING = 5
 
@@ -27,8 +29,13 @@ class Scope(Struct, frozen=True):
 class Scan:
     """Yields all but folders and hidden names. In each folder, files that an earlier run claimed come first."""
 
-    def __init__(self, store: Store, enter: Callable[[str], bool] = lambda folder: True) -> None:
-        self._store, self._enter = store, enter
+    def __init__(
+        self,
+        store: Store,
+        enter: Callable[[str], bool] = lambda folder: True,
+        list_folder: Callable[[str], Iterable[Entry]] | None = None,
+    ) -> None:
+        self._store, self._enter, self._list_folder = store, enter, list_folder or store.list
         self.hideouts: list[str] = []
         self.unreadable: dict[str, str] = {}
         """Folders that could not be listed, and why."""
@@ -38,6 +45,9 @@ class Scan:
             yield from self._list("", deep=True)
         except (Absent, OSError) as error:
             raise Unreachable(f"{self._store.location} is unreachable: {explain(error)}") from error
+
+    def under(self, folder: str) -> Iterator[Entry]:
+        return self._folder(folder, deep=True)
 
     def some(self, scope: Scope) -> Iterator[Entry]:
         for folder in sorted(scope.folders):
@@ -74,7 +84,7 @@ class Scan:
 
     def _list(self, folder: str, *, deep: bool) -> Iterator[Entry]:
         subfolders, start = [], len(folder) + bool(folder)
-        for entry in self._store.list(folder):
+        for entry in self._list_folder(folder):
             if not entry.path.startswith(".", start):
                 if entry.kind != "folder":
                     yield entry
@@ -112,12 +122,7 @@ def _is_under(path: str, folders: Collection[str]) -> bool:
     return False
 
 
-def in_chunks(entries: Iterable[Entry], size: int = 500) -> Iterator[list[Entry]]:
-    chunk = []
-    for entry in entries:
-        chunk.append(entry)
-        if len(chunk) == size:
-            yield chunk
-            chunk = []
-    if chunk:
+def in_chunks(items: Iterable[Item], size: int = 500) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while chunk := list(itertools.islice(rest, size)):
         yield chunk

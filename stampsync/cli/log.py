@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import click
@@ -45,10 +46,19 @@ def log(
     if (manifest and as_json) or (null and (manifest or as_json or not latest)):
         raise ConfigError("choose one form of output: --json, --manifest, or --latest --null")
     with Query(Choice(**choice)) as query:
-        lookup = LogSearch(query, pattern, query.dates(date, to), run)
-        report = LogReport(query, lookup.archived(only_latest=latest) if latest or manifest else lookup.arrivals())
+        query.follow_moved_archives()
+        search = LogSearch(query, pattern, query.dates(date, to), run)
+        query.require_ledger()
+        rows = (
+            partial(search.latest, with_checksums=manifest or as_json)
+            if latest
+            else search.archived
+            if manifest
+            else search.arrivals
+        )
+        report = LogReport(query, rows())
         if manifest:
-            lookup.check_one_algorithm(only_latest=latest)
+            search.check_one_algorithm(rows)
             lines = write(report.manifest())
         elif as_json:
             lines = write(report.json())

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import sys
 import time
@@ -13,7 +12,7 @@ from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.local.syscalls import reuse_freed_memory
-from stampsync.plugin import StampsyncError
+from stampsync.plugin import ConfigError, StampsyncError
 from stampsync.report.console import Console
 from stampsync.rules.dates import Dates
 
@@ -22,13 +21,17 @@ from stampsync.rules.dates import Dates
 @options.places
 @options.dates
 @click.option("--dry-run", is_flag=True, help="Report what would happen, and write nothing.")
-@click.option("--strict", is_flag=True, help="Exit with 3 if a file is missing or rejected.")
+@click.option("--strict", is_flag=True, help="Exit with 3 if a file is missing, rejected or parked.")
+@click.option(
+    "--replace", is_flag=True, help="With --date: let undated files correct what that date got on an earlier day."
+)
 @options.together(options.config, options.settle, options.workers, options.output, options.metrics_file)
 def once(
     date: str | None,
     to: str | None,
     dry_run: bool,
     strict: bool,
+    replace: bool,
     as_json: bool,
     verbose: bool,
     quiet: bool,
@@ -47,6 +50,8 @@ def once(
     """
     config = load_config(Choice(**choice))
     dates = Dates.parse(date, to, config.calendar.today(time.time()))
+    if replace and not dates:
+        raise ConfigError("--replace needs --date")
     console = Console(as_json=as_json, verbose=verbose, quiet=quiet)
     metrics = None
     if metrics_file and not dry_run:
@@ -56,13 +61,16 @@ def once(
     stop = options.stop_on_signals()
     reuse_freed_memory()
     gc.freeze()  # Or else each collection walks all that has been imported.
-    with contextlib.closing(config), Ledger(config.state, read_only=dry_run) as ledger:
+    with Ledger(config.state, read_only=dry_run) as ledger:
         console.introduce(config)
-        events = run_once(Run(config, ledger, dates=dates, dry_run=dry_run, observer=console, stop=stop))
+        run = Run(
+            config, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace, observer=console, stop=stop
+        )
+        events = run_once(run)
         summary = console.show(metrics.count(events) if metrics else events)
         if metrics:
-            metrics.publish(config, ledger, console.last_pass)
+            metrics.publish(run, console.last_pass)
     if stop.is_set():
         raise StampsyncError("stopped before the end; nothing is lost, and the next run goes on from here")
     assert summary is not None
-    sys.exit(1 if summary.failed else 3 if strict and (summary.missing or summary.rejected) else 0)
+    sys.exit(1 if summary.failed else 3 if strict and (summary.missing or summary.rejected or summary.parked) else 0)

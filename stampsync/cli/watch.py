@@ -65,7 +65,7 @@ def watch(
         def publish_metrics() -> None:
             try:
                 if metrics:
-                    metrics.publish(config, ledger, console.last_pass)
+                    metrics.publish(service.run, console.last_pass)
             except StampsyncError as error:
                 console.warn(str(error))
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
 from stampsync.config.model import Config, Feed, Rival
-from stampsync.config.places import may_lie_in, overlap, path_within
+from stampsync.config.places import may_lie_in, overlap, path_within, splits
 from stampsync.config.registry import Registry
 from stampsync.config.settings import FeedSettings, FileSettings
 from stampsync.config.values import parse_zone, within
@@ -77,6 +77,7 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         state=state,
         calendar=Calendar(builder.zone),
         feeds=_named(_chosen_feeds(choice, configured, builder), choice.feeds),
+        configured={feed.name: feed for feed in configured},
         channels=channels,
         secrets=environment.secrets,
         registry=builder.registry,
@@ -86,14 +87,23 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
 
 def _configured_feeds(shape: FileSettings, builder: Builder, plugins: bool) -> list[Feed]:
     feeds: dict[str, Feed] = {}
+    archives: dict[str, list[Feed]] = {}
     for number, table in enumerate(shape.feed, start=1):
         with within(f"feed '{table['name']}'" if "name" in table else f"feed {number}"):
             feed = builder.feed(table)
             if feeds.setdefault(feed.name, feed) is not feed:
                 raise ConfigError("another feed has this name")
-            if plugins:
-                builder.add_steps(feed, table.get("step", []))
+            builder.add_steps(feed, table.get("step", []), plugins=plugins)
+            archives.setdefault(builder.spelt(builder.environment.fill(table["destination"], secret=False)), []).append(
+                feed
+            )
     for feed in feeds.values():
+        for name in set(feed.formerly).intersection(feeds):
+            raise ConfigError(f"feed '{feed.name}': formerly: a feed named '{name}' is still in the config")
+        for output in filter(None, (step.output for step in feed.steps)):
+            for folder, path in splits(output):
+                for owner in archives.get(folder, ()):
+                    owner.outputs = [*owner.outputs, path.replace("{feed}", feed.name)]
         feed.rivals = [rival for other in feeds.values() if other is not feed and (rival := _rival(feed, other))]
     return list(feeds.values())
 
@@ -117,6 +127,7 @@ def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> l
             return chosen
         raise ConfigError(f"no feed has its source at or under {above.location}; add a DESTINATION for a one-off move")
     feed = builder.feed_from(FeedSettings("one-off", source, os.fspath(choice.destination or "raw")))
+    feed.is_one_off = True
     feed.name = feed.source.location.rstrip("/").rpartition("/")[2] or feed.name
     for other in configured:
         if any(overlap(feed.source, store) for store in (other.source, other.destination)):

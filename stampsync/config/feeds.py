@@ -1,8 +1,10 @@
 """From a `[[feed]]` table to a feed."""
 
+import contextlib
 import datetime as dt
+import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -13,15 +15,26 @@ from stampsync.config import values
 from stampsync.config.document import Environment
 from stampsync.config.model import Channel, Feed, FeedStep
 from stampsync.config.places import check_folder, check_target, path_within
-from stampsync.config.registry import Registry, Unavailable
+from stampsync.config.registry import Registry, Unavailable, UnloadedStep
 from stampsync.config.settings import FeedSettings, NotifySettings, StepSettings, Table
 from stampsync.config.values import listed, within
 from stampsync.local.lock import short_id
-from stampsync.plugin import ConfigError, PluginError, Settings, Store, parse_duration, parse_size, suggest, to_json
+from stampsync.plugin import (
+    ConfigError,
+    PluginError,
+    Settings,
+    Step,
+    Store,
+    parse_duration,
+    parse_size,
+    suggest,
+    to_json,
+)
 from stampsync.rules.calendars import Calendar
 from stampsync.rules.names import Layout
 from stampsync.rules.patterns import Pattern
 from stampsync.rules.roster import Roster
+from stampsync.rules.same_file import SameFile
 from stampsync.rules.selection import Selection
 from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
@@ -62,13 +75,18 @@ class Builder(Struct, kw_only=True):
             {found.rstrip("/") for path in self.own_paths if (found := path_within(path, source))},
         )
         with within("expect"):
-            for field in expected.keys() - selection.fields:
-                raise ConfigError(f"not every `match` pattern captures {{{field}}}; {suggest(field, selection.fields)}")
+            _check_captured(expected, selection)
             roster = Roster(expected) if shape.expect else None
         with within("layout"):
             layout = Layout(shape.layout, selection.fields)
+        same_file = None if shape.same_file is None else listed(shape.same_file)
+        with within("same_file"):
+            _check_captured(same_file or (), selection)
         feed = Feed(
             name=shape.name,
+            formerly=listed(shape.formerly),
+            destination_options=shape.destination_options,
+            same_file=SameFile(same_file, roster, shape.resend == "adds"),
             source=source,
             destination=destination,
             quarantine=quarantine,
@@ -106,28 +124,41 @@ class Builder(Struct, kw_only=True):
         _check_agreement(feed, shape)
         return feed
 
-    def add_steps(self, feed: Feed, tables: Sequence[Table]) -> None:
+    def add_steps(self, feed: Feed, tables: Sequence[Table], *, plugins: bool) -> None:
         steps: list[FeedStep] = []
         for number, table in enumerate(tables, start=1):
             with within(f"step {number}"):
-                shape, settings = self._split(table, StepSettings)
-                settings = replace(settings, fields=feed.selection.fields, members=feed.members, table=feed.table)
+                shape = _common(table, StepSettings)
+                step: Step = UnloadedStep()
                 if shape.when == "complete" and not feed.roster:
                     raise ConfigError('when = "complete" needs `expect` on the feed')
                 try:
-                    step = self.registry.make("steps", shape.type, settings)
+                    if plugins:
+                        own = self._own(table, StepSettings)
+                        own = replace(own, fields=feed.selection.fields, members=feed.members, table=feed.table)
+                        step = self.registry.make("steps", shape.type, own)
                 except PluginError as error:
                     feed.broken = feed.broken or str(error)
-                    continue
-                name = _unique(shape.name or shape.type, [step.name for step in steps])
-                steps.append(FeedStep(name, shape.type, _step_key(table, feed), shape.when == "complete", step))
+                name, key = _unique(shape.name or shape.type, [step.name for step in steps]), _step_key(table, feed)
+                complete = shape.when == "complete"
+                steps.append(FeedStep(name, shape.type, key, complete, step, str(table), self._output(table)))
         feed.steps = steps
+
+    def spelt(self, place: str) -> str:
+        """Give a path or URL in full, as the config spells it."""
+        return place.rstrip("/") if "://" in place else os.path.normpath(self.folder / os.path.expanduser(place))
+
+    def _output(self, table: Table) -> str | None:
+        with contextlib.suppress(ConfigError):  # `status` runs without the steps' variables.
+            if isinstance(to := table.get("to"), str):
+                return self.spelt(self.environment.fill(to, secret=False))
+        return None
 
     def channels(self, tables: Sequence[Table]) -> list[Channel]:
         channels: list[Channel] = []
         for number, table in enumerate(tables, start=1):
             with within(f"notify {number}"):
-                shape, settings = self._split(table, NotifySettings)
+                shape, settings = _common(table, NotifySettings), self._own(table, NotifySettings)
                 try:
                     parts, broken = self.registry.make("notifiers", shape.type, settings).parts(), None
                 except PluginError as error:
@@ -137,11 +168,11 @@ class Builder(Struct, kw_only=True):
                     channels.append(Channel(name, shape.on, part, broken))
         return channels
 
-    def _split(self, table: Table, shape: type[Shape]) -> tuple[Shape, Settings]:
+    def _own(self, table: Table, shape: type[Shape]) -> Settings:
+        """Give the keys of a table that are its plugin's."""
         ours = shape.__struct_fields__
-        common = Settings({key: value for key, value in table.items() if key in ours}).read(shape)
         rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
-        return common, Settings(rest, self.folder, other_keys=ours)
+        return Settings(rest, self.folder, other_keys=ours)
 
     def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store | None]:
         with within("source"):
@@ -170,12 +201,21 @@ class Builder(Struct, kw_only=True):
         return values.parse_moment(value, self.zone, time.time())
 
 
+def _common(table: Table, shape: type[Shape]) -> Shape:
+    return Settings({key: value for key, value in table.items() if key in shape.__struct_fields__}).read(shape)
+
+
 def _options_for(place: str, shape: FeedSettings) -> Table:
     """A further URL gets the options of the feed's own URL with the same scheme."""
     scheme = place.partition("://")[0] + "://"
     if shape.destination.startswith(scheme):
         return shape.destination_options
     return shape.source_options if shape.source.startswith(scheme) else {}
+
+
+def _check_captured(fields: Iterable[str], selection: Selection) -> None:
+    for field in sorted(set(fields).difference(selection.fields)):
+        raise ConfigError(f"not every `match` pattern captures {{{field}}}; {suggest(field, selection.fields)}")
 
 
 def _step_key(table: Table, feed: Feed) -> str:
@@ -192,8 +232,6 @@ def _unique(name: str, taken: Collection[str]) -> str:
 def _check_agreement(feed: Feed, shape: FeedSettings) -> None:
     if feed.max_size is not None and feed.max_size < feed.min_size:
         raise ConfigError("max_size is below min_size, so every file would be rejected")
-    if feed.keep_source and shape.on_reject != "leave":
-        raise ConfigError(f'keep_source never removes a file, so on_reject cannot be "{shape.on_reject}"')
     after, before = feed.modified_after, feed.modified_before
     if isinstance(after, dt.datetime) and isinstance(before, dt.datetime) and after >= before:
         raise ConfigError("modified_after is not earlier than modified_before, so no file could be taken")

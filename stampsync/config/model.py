@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from stampsync.plugin import Notifier, Step, Store
 from stampsync.rules.calendars import Calendar
 from stampsync.rules.names import Layout
 from stampsync.rules.roster import Roster
+from stampsync.rules.same_file import SameFile
 from stampsync.rules.selection import Selection
 from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
@@ -25,6 +27,10 @@ class FeedStep(Struct, frozen=True):
     """Changes with the settings, so that a mended step gets its parked files again."""
     when_complete: bool
     step: Step
+    text: str
+    """Its settings as they are written."""
+    output: str | None
+    """Its `to`, as a full path or URL with fields."""
 
 
 class Channel(Struct, frozen=True):
@@ -48,6 +54,8 @@ class Rival(Struct, frozen=True):
 
 class Feed(Struct, kw_only=True):
     name: str
+    formerly: Sequence[str]
+    is_one_off: bool = False
     source: Store
     destination: Store
     quarantine: Store | None
@@ -55,6 +63,7 @@ class Feed(Struct, kw_only=True):
     selection: Selection
     layout: Layout
     roster: Roster | None
+    same_file: SameFile
     calendar: Calendar
     min_size: int
     max_size: int | None
@@ -70,6 +79,9 @@ class Feed(Struct, kw_only=True):
     members: Sequence[str]
     table: Mapping[str, object]
     steps: Sequence[FeedStep]
+    destination_options: Mapping[str, object]
+    outputs: Sequence[str] = ()
+    """What any feed's steps write into this destination: paths in it, with fields."""
     rivals: Sequence[Rival] = ()
     broken: str | None = None
     """Why a plugin that it needs could not be loaded."""
@@ -83,16 +95,35 @@ class Feed(Struct, kw_only=True):
         return [self.destination, *([self.quarantine] if self.quarantine else [])]
 
 
-class Config(Struct, kw_only=True):
+class Config(Struct, kw_only=True, dict=True):
     path: Path | None
     state: Path
     calendar: Calendar
     feeds: Sequence[Feed]
     """Those that the command line chose."""
+    configured: Mapping[str, Feed]
+    """All that the file has, by name."""
     channels: Sequence[Channel]
     secrets: Collection[str]
     registry: Registry
     workers: int | None
+
+    @cached_property
+    def places(self) -> set[str]:
+        """The location of every folder and file of ours. One may lie inside a feed's archive."""
+        feeds = (*self.configured.values(), *self.feeds)
+        return {
+            str(self.state),
+            str(self.path),
+            *(one.location for feed in feeds for one in (feed.source, *feed.targets)),
+        }
+
+    @cached_property
+    def by_destination(self) -> dict[str, list[Feed]]:
+        feeds: dict[str, list[Feed]] = {}
+        for feed in self.configured.values():
+            feeds.setdefault(feed.destination.location, []).append(feed)
+        return feeds
 
     def close(self) -> None:
         for feed in self.feeds:

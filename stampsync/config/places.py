@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from stampsync.plugin import ConfigError, Store
@@ -22,6 +24,11 @@ def path_within(inner: Store | Path, outer: Store) -> str | None:
                 if os.path.samefile(folder, outer.local_path):
                     return "".join(f"{part}/" for part in path.relative_to(folder).parts)
     return None
+
+
+def splits(location: str) -> Iterator[tuple[str, str]]:
+    """Yield each folder above a location, with the path from there."""
+    return ((location[: slash.start()], location[slash.end() :]) for slash in re.finditer("/", location))
 
 
 def may_lie_in(inner: Store, outer: Store) -> bool:

@@ -12,9 +12,11 @@ from stampsync.config import built_in
 from stampsync.plugin import (
     Backend,
     ConfigError,
+    Job,
     PluginError,
     Settings,
     StampsyncError,
+    Step,
     Store,
     explain,
     hooks,
@@ -118,3 +120,10 @@ class Unavailable(Backend):
         raise PluginError(self.reason)
 
     list = stat = read = read_claimed = remove = stage = publish = discard = _refuse
+
+
+class UnloadedStep(Step):
+    """Stands for a step whose plugin is broken, or is not needed by the command."""
+
+    def run(self, job: Job) -> NoReturn:
+        raise PluginError("its plugin is not loaded")

@@ -21,11 +21,14 @@ class FeedSettings(Struct):
     name: Text
     source: Text
     destination: Text
+    formerly: Text | list[Text] = []
     source_options: Table = {}
     destination_options: Table = {}
     match: Text | Annotated[list[Text], Meta(min_length=1)] | None = None
     exclude: Text | list[Text] = []
     layout: Text = DEFAULT_LAYOUT
+    same_file: Text | list[Text] | None = None
+    resend: Literal["replaces", "adds"] = "replaces"
     expect: bool | Table = False
     min_size: str | int = 1
     max_size: str | int | None = None

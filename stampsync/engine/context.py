@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stampsync.catalog import Catalog, Day, identify_feeds
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
-from stampsync.plugin import Event, EventName, Store, explain, redact
+from stampsync.plugin import Event, EventName, counted, explain, redact
 from stampsync.rules.dates import Dates
 
 
@@ -35,6 +36,8 @@ class Run:
         *,
         dates: Dates | None = None,
         dry_run: bool = False,
+        strict: bool = False,
+        replace: bool = False,
         watching: bool = False,
         observer: Observer | None = None,
         stop: threading.Event | None = None,
@@ -44,6 +47,10 @@ class Run:
         self.observer, self.stop, self.clock = observer or Observer(), stop or threading.Event(), clock
         self.started = clock()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(self.started))}-{os.urandom(3).hex()}"
+        self.is_strict, self.may_replace = strict, replace
+        for note in identify_feeds(config, ledger):
+            self.observer.note(note)
+        self._catalogs = {feed.name: Catalog(config, ledger, feed, clock) for feed in config.feeds}
 
     def ledger_id(self) -> int:
         """A run is recorded only once it changes something."""
@@ -53,8 +60,20 @@ class Run:
             user = str(os.geteuid())
         return self.ledger.run(self.name, self.started, "watch" if self.watching else "once", user, os.uname().nodename)
 
-    def route_id(self, feed: Feed, target: Store) -> int:
-        return self.ledger.route(feed.name, feed.source.location, target.location)
+    def catalog(self, feed: Feed) -> Catalog:
+        return self._catalogs[feed.name]
+
+    def adopt(self, feed: Feed, day: Day) -> Day:
+        """Record what the archive has of a date and the ledger lacks."""
+        if day.unrecorded and not self.dry_run:
+            found = counted(len(day.unrecorded), "file")
+            self.observer.note(f"{feed.name}: adopting {found} of {day.date}, which the ledger did not know")
+        return self.catalog(feed).adopt(day, self.ledger_id)
+
+    def close(self) -> None:
+        for catalog in self._catalogs.values():
+            catalog.close()
+        self.config.close()
 
     def event(self, name: EventName, feed: str, *, reason: str | BaseException | None = None, **details: Any) -> Event:
         if reason is not None:

@@ -40,6 +40,9 @@ class ProblemLog:
         """Other programs put times and request numbers in their errors, which would make each retry news."""
         return reason if self._area == "file" else re.sub(r"\b[a-fA-F]*\d\w*", "", reason)
 
+    def is_known(self, subject: str) -> bool:
+        return subject in self._unconfirmed
+
     def keep(self, subject: str) -> None:
         """Leave a subject as it stands: it is too early to say."""
         self._unconfirmed.pop(subject, None)

@@ -1,5 +1,6 @@
 """A feed's turn, and a whole run of `once`."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
@@ -53,7 +54,8 @@ class Turn:
 
 def run_once(run: Run) -> Iterator[Event | Summary]:
     tally = Tally(run)
-    yield from tally.count(_everything(run))
+    with contextlib.closing(run):
+        yield from tally.count(_everything(run))
     yield tally.summary()
 
 

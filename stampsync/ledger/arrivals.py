@@ -8,12 +8,14 @@ import msgspec
 
 from stampsync.ledger.database import decoded
 from stampsync.plugin import to_json
+from stampsync.rules.names import versioned
 
-Outcome = Literal["delivered", "duplicate", "quarantined", "deleted"]
+Outcome = Literal["delivered", "duplicate", "repeated", "adopted", "quarantined", "deleted"]
+"""`repeated` is a duplicate of any earlier delivery, by its path, bytes and mtime. It never makes a file current."""
 
 
 class Arrival(msgspec.Struct, array_like=True, gc=False):
-    """The order of the fields is that of the `files` table, and is a stored format."""
+    """The order of the fields is a stored format: add new ones last, with defaults."""
 
     outcome: Outcome
     date: str
@@ -27,6 +29,33 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     changed_ns: int | None
     hidden: int
     reason: str | None
+    modified_ns: int | None = None
+    came_for: str | None = None
+
+    @property
+    def path(self) -> str:
+        """Where its copy is, below the route's destination; empty if none was kept."""
+        return versioned(self.name, self.version) if self.name else ""
+
+    @property
+    def is_reject(self) -> bool:
+        return self.outcome in ("quarantined", "deleted")
+
+
+class Recorded(Arrival):
+    """A row of `files`. With no id, it is what a row would be."""
+
+    id: int = 0
+    route: int = 0
+    run: int = 0
+    time: float = 0
+    removed_time: float | None = None
+    removed_run: int | None = None
+
+
+def storable_time(nanoseconds: int) -> int | None:
+    """A sender can set an mtime that no database holds, and some stores keep none."""
+    return nanoseconds if 0 < abs(nanoseconds) < 1 << 63 else None
 
 
 def pack(arrivals: Sequence[Arrival]) -> bytes:

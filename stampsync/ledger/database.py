@@ -12,11 +12,12 @@ from typing import Any
 from stampsync.local.lock import take_turn
 from stampsync.plugin import LedgerError, disk, explain
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"stmp")
 _SMALL = 2 << 20
 """Up to this many bytes, the whole file is checked at each start."""
 _MOST_PARAMETERS = 32_000
+_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 
 Row = tuple[Any, ...]
 
@@ -24,7 +25,9 @@ Row = tuple[Any, ...]
 class Database:
     def __init__(self, state: Path, *, read_only: bool) -> None:
         self.path = state / "ledger.sqlite"
+        self.read_only, self.exists = read_only, True
         self._lock = threading.RLock()
+        self._copied: set[str] = set()
         with self._explained():
             if read_only:
                 self._open_to_read()
@@ -56,22 +59,36 @@ class Database:
                 try:
                     return self._connection.execute(sql, values).fetchall()
                 except UnicodeEncodeError:
-                    return self._connection.execute(sql, [_storable(value) for value in values]).fetchall()
+                    exact = [storable(value) if isinstance(value, str) else value for value in values]
+                    return self._connection.execute(sql, exact).fetchall()
             except sqlite3.Error as error:
                 raise self._translate(error) from error
 
     def rows_among(self, sql: str, *values: object, among: Sequence[object]) -> list[Row]:
         """Run a statement that holds `IN (...)` after its other parameters."""
-        step = _MOST_PARAMETERS
+        step = self._most_parameters - len(values)
         pieces = (among[start : start + step] for start in range(0, len(among), step))
         return [row for some in pieces for row in self.rows(sql.replace("...", _marks(len(some))), *values, *some)]
 
-    def insert(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Row]:
         """Run a statement that holds `VALUES ...`. One statement for many rows is several times quicker."""
+        found: list[Row] = []
         if rows:
-            step, marks = _MOST_PARAMETERS // len(rows[0]), f"({_marks(len(rows[0]))})"
+            step, marks = self._most_parameters // len(rows[0]), f"({_marks(len(rows[0]))})"
             for some in (rows[start : start + step] for start in range(0, len(rows), step)):
-                self.rows(sql.replace("...", ",".join([marks] * len(some))), *chain.from_iterable(some))
+                found += self.rows(sql.replace("...", ",".join([marks] * len(some))), *chain.from_iterable(some))
+        return found
+
+    insert = rows_of_values
+
+    def allow_changes(self, *tables: str) -> None:
+        """A reader gets its own copies to change, and so sees a renamed or moved feed as the next run will."""
+        with self._lock:
+            for table in set(tables) - self._copied if self.read_only else ():
+                ((create,),) = self.rows("SELECT sql FROM main.sqlite_master WHERE name = ?", table)
+                self.rows(create.replace("CREATE TABLE", "CREATE TEMP TABLE"))
+                self.rows(f"INSERT INTO temp.{table} SELECT * FROM main.{table}")
+                self._copied.add(table)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -80,7 +97,7 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
-            self.rows("BEGIN IMMEDIATE")
+            self.rows("BEGIN" if self.read_only else "BEGIN IMMEDIATE")
             try:
                 yield
                 self.rows("COMMIT")
@@ -96,48 +113,59 @@ class Database:
 
     def _open_to_write(self) -> None:
         self._connect(self.path.as_uri())
-        is_new = self._is_new()
+        found = self._format()
         # With WAL, NORMAL would let a power cut take back a commit whose sources are already gone.
         self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-        if is_new:
-            self._create()
+        self._bring_up_to_date(found)
 
     def _open_to_read(self) -> None:
-        if self.path.exists():
-            if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
-                query = "mode=rw"  # Unlike a read-only connection, it takes its -wal and -shm files away again.
-            else:
-                query = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-            self._connect(f"{self.path.as_uri()}?{query}")
-            if not self._is_new():
-                self.rows("PRAGMA query_only = ON")
-                return
-            self.close()
-        self._connect(":memory:")
-        self._create()
+        self.exists = self.path.exists()
+        if not self.exists:
+            self._connect(":memory:")
+        elif os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
+            # Unlike a read-only connection, it takes its -wal and -shm files away again.
+            self._connect(f"{self.path.as_uri()}?mode=rw")
+        else:
+            self._connect(f"{self.path.as_uri()}?{'mode=ro' if Path(f'{self.path}-wal').exists() else 'immutable=1'}")
+        if (found := self._format()) < FORMAT:
+            with contextlib.closing(self._connection) as stored:
+                self._connect("")  # A temporary file: only a run may migrate the ledger itself.
+                stored.backup(self._connection)
+            self._bring_up_to_date(found)
+        self._connection.set_authorizer(_refuse_writes)
 
     def _connect(self, uri: str) -> None:
         self._connection = sqlite3.connect(
-            uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False, cached_statements=32
+            uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False, cached_statements=64
         )
+        self._most_parameters = min(_MOST_PARAMETERS, self._connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
 
-    def _is_new(self) -> bool:
-        application, version = (self.rows(f"PRAGMA {name}")[0][0] for name in ("application_id", "user_version"))
+    def _format(self) -> int:
+        """Give 0 for a new file. It is one statement, or another run could create the ledger between two."""
+        sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ((application, version, tables),) = self.rows(sql)
         if version > FORMAT:
             raise LedgerError(
                 f"the ledger {self.path} has format {version}, and this release reads up to {FORMAT}. "
                 "Upgrade stampsync, or give it another --state folder"
             )
-        if not self.rows("SELECT 1 FROM sqlite_master LIMIT 1"):
-            return True
-        if (application, version) != (_APPLICATION, FORMAT):
+        if tables and (application != _APPLICATION or version < 1):
             raise self.damaged("it is not a stampsync ledger")
-        return False
+        return int(version) if tables else 0
 
-    def _create(self) -> None:
-        schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
-        marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
-        self._connection.executescript(f"BEGIN IMMEDIATE; {schema} {marks} COMMIT")
+    def _bring_up_to_date(self, found: int) -> None:
+        """It is one transaction, so a kill leaves the ledger as it was."""
+        if found < FORMAT:
+            names = [f"from_format_{number}.sql" for number in range(found, FORMAT)] if found else ["schema.sql"]
+            script = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+            marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
+            self._connection.create_function("absolute", 1, self._absolute)
+            self._connection.executescript(f"BEGIN IMMEDIATE; {script} {marks} COMMIT")
+
+    def _absolute(self, stored: str | bytes) -> str | bytes:
+        """Format 1 kept places near the state folder relative to its parent."""
+        place = os.fsdecode(stored)
+        return storable(place if "://" in place else os.path.join(self.path.parents[1], place))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -147,7 +175,7 @@ class Database:
             raise self._translate(error) from error
 
     def _translate(self, error: Exception) -> LedgerError:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return self.damaged(str(error))
         cause = explain(error) if isinstance(error, OSError) else error
         return LedgerError(f"cannot use the ledger {self.path}: {cause}. Mend that, or give another --state folder")
@@ -161,8 +189,12 @@ def _marks(count: int) -> str:
     return ",".join("?" * count)
 
 
-def _storable(value: object) -> object:
+def storable(text: str) -> str | bytes:
     try:
-        return value.encode().decode() if isinstance(value, str) else value
+        return text.encode().decode()
     except UnicodeEncodeError:
-        return os.fsencode(str(value))
+        return os.fsencode(text)
+
+
+def _refuse_writes(action: int, _table: str | None, _column: str | None, database: str | None, _: str | None) -> int:
+    return sqlite3.SQLITE_DENY if action in _WRITES and database == "main" else sqlite3.SQLITE_OK

@@ -1,24 +1,18 @@
 """Intents, deliveries and removals."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
 
 import msgspec
 
-from stampsync.ledger.arrivals import Arrival, unpack
+from stampsync.ledger.arrivals import Arrival, Recorded, storable_time, unpack
 from stampsync.ledger.database import Database
+from stampsync.ledger.routes import on_routes
 from stampsync.plugin import Entry
 
-ARRIVAL_COLUMNS = ", ".join(Arrival.__struct_fields__)
-ARCHIVED = "outcome IN ('delivered', 'duplicate')"
-OF_FEED = "route IN (SELECT id FROM routes WHERE feed = ?)"
-
-
-class Recorded(msgspec.Struct, gc=False):
-    id: int
-    time: float
-    arrival: Arrival
+COLUMNS = ", ".join(f"files.{column}" for column in Recorded.__struct_fields__)
+ARCHIVED = "outcome IN ('delivered', 'duplicate', 'adopted')"
 
 
 class Kept(msgspec.Struct, gc=False):
@@ -29,6 +23,7 @@ class Kept(msgspec.Struct, gc=False):
     identity: str
     changed_ns: int | None
     hidden: int
+    outcome: str
 
     def is_as(self, entry: Entry) -> bool:
         """Tell whether the source is untouched since."""
@@ -44,8 +39,8 @@ class Files:
             self._db.rows("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)", replacing, route, packed_arrivals)
             return int(self._db.rows("SELECT last_insert_rowid()")[0][0])
 
-    def open_intents(self, route: int) -> list[tuple[int, list[Arrival]]]:
-        rows = self._db.raw_rows("SELECT id, receipts FROM intents WHERE route = ? ORDER BY id", route)
+    def open_intents(self, routes: Collection[int]) -> list[tuple[int, list[Arrival]]]:
+        rows = self._db.raw_rows(f"SELECT id, arrivals FROM intents WHERE {on_routes(routes)} ORDER BY id")
         try:
             return [(intent, unpack(packed)) for intent, packed in rows]
         except (msgspec.DecodeError, TypeError) as error:
@@ -56,66 +51,78 @@ class Files:
         with self._db.transaction():
             first = self.last_id() + 1
             self._db.insert(
-                f"INSERT INTO files (route, run, time, {ARRIVAL_COLUMNS}) "
+                f"INSERT INTO files (route, run, time, {', '.join(Arrival.__struct_fields__)}) "
                 f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...)",
                 list(map(msgspec.structs.astuple, arrivals)),
             )
             self._db.rows("DELETE FROM intents WHERE id = ?", intent)
             return range(first, first + len(arrivals))
 
+    def add(self, rows: Sequence[Recorded]) -> None:
+        """Record rows that have their own routes, runs and times."""
+        columns = [column for column in Recorded.__struct_fields__ if column != "id"]
+        values = [[getattr(row, column) for column in columns] for row in rows]
+        self._db.insert(f"INSERT INTO files ({', '.join(columns)}) VALUES ...", values)
+
     def last_id(self) -> int:
         return int(self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0])
-
-    def last_delivery(self, feed: str) -> float:
-        """Give its time, or 0."""
-        sql = f"SELECT time FROM files NOT INDEXED WHERE {OF_FEED} AND outcome = 'delivered' ORDER BY id DESC LIMIT 1"
-        return next((float(time) for (time,) in self._db.rows(sql, feed)), 0)
 
     def mark_removed(self, ids: Sequence[int], run: int | None, time: float) -> None:
         sql = "UPDATE files SET removed_run = ?, removed_time = ? WHERE id IN (...)"
         self._db.rows_among(sql, run, time, among=ids)
 
-    def mark_seen(self, row: int, identity: str, changed_ns: int | None) -> None:
-        self._db.rows("UPDATE files SET identity = ?, changed_ns = ? WHERE id = ?", identity, changed_ns, row)
+    def mark_seen(self, row: int, entry: Entry) -> None:
+        sql = "UPDATE files SET identity = ?, changed_ns = ?, modified_ns = ? WHERE id = ?"
+        self._db.rows(sql, entry.identity, entry.changed_ns, storable_time(entry.modified_ns), row)
 
-    def has_kept(self, route: int) -> bool:
-        return bool(self._db.rows(f"SELECT 1 {_UNREMOVED} LIMIT 1", route))
+    def has_kept(self, routes: Collection[int]) -> bool:
+        return bool(self._db.rows(f"SELECT 1 {_unremoved(routes)} LIMIT 1"))
 
-    def kept_ids(self, route: int) -> set[int]:
-        return {row for (row,) in self._db.rows(f"SELECT id {_UNREMOVED}", route)}
+    def kept_sources(self, routes: Collection[int]) -> dict[int, str]:
+        return dict(self._db.rows(f"SELECT id, source {_unremoved(routes)}"))
 
-    def kept(self, route: int, sources: Sequence[str]) -> Iterator[Kept]:
+    def kept(self, routes: Collection[int], sources: Sequence[str]) -> Iterator[Kept]:
         """Yield these sources' unremoved arrivals, each one's oldest first."""
-        sql = f"SELECT {', '.join(Kept.__struct_fields__)} {_UNREMOVED} AND source IN (...) ORDER BY source, id"
-        return starmap(Kept, self._db.rows_among(sql, route, among=sources))
+        sql = f"SELECT {', '.join(Kept.__struct_fields__)} {_unremoved(routes)} AND source IN (...)"
+        return starmap(Kept, sorted(self._db.rows_among(sql, among=sources)))
 
     def get(self, row: int) -> Recorded:
-        time, *values = self._db.rows(f"SELECT time, {ARRIVAL_COLUMNS} FROM files WHERE id = ?", row)[0]
-        return Recorded(row, time, Arrival(*values))
+        return Recorded(*self._db.rows(f"SELECT {COLUMNS} FROM files WHERE id = ?", row)[0])
 
-    def holders(self, route: int, names: Sequence[str]) -> dict[str, tuple[int, str, str]]:
-        """For each name that this destination has had: its latest version, and the feed and source of that."""
-        sql = """SELECT name, version, feed, files.source FROM files INDEXED BY files_by_name
-                 CROSS JOIN routes ON routes.id = route
-                 WHERE destination = (SELECT destination FROM routes WHERE id = ?) AND name IN (...)
-                 ORDER BY files.id"""
-        rows = self._db.rows_among(sql, route, among=names)
-        return {name: (version, feed, source) for name, version, feed, source in rows}
+    def named(self, routes: Collection[int], names: Sequence[str]) -> list[Recorded]:
+        """List every version of these names, each name's oldest first."""
+        sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_name
+                  WHERE {on_routes(routes)} AND outcome != 'repeated' AND name IN (...) ORDER BY name, id"""
+        return list(starmap(Recorded, self._db.rows_among(sql, among=list(dict.fromkeys(names)))))
 
-    def fields_delivered(self, feed: str, date: dt.date) -> list[str]:
-        sql = f"SELECT DISTINCT fields FROM files WHERE {OF_FEED} AND date = ? AND {ARCHIVED}"
-        return [fields for (fields,) in self._db.rows(sql, feed, str(date))]
+    def archived(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
+        """Oldest first."""
+        sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_date
+                  WHERE {on_routes(routes)} AND date = ? AND {ARCHIVED} ORDER BY id"""
+        return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
-    def latest_versions(self, route: int, date: dt.date) -> list[Recorded]:
-        """For each name, the row that brought its present content; a duplicate of that brings nothing."""
-        sql = f"SELECT id, time, {ARRIVAL_COLUMNS} FROM files WHERE route = ? AND date = ? AND {ARCHIVED} ORDER BY id"
-        latest: dict[str | None, Recorded] = {}
-        for row, time, *values in self._db.rows(sql, route, str(date)):
-            new = Arrival(*values)
-            old = latest.get(new.name)
-            if old is None or new.outcome == "delivered" or old.arrival.version != new.version:
-                latest[new.name] = Recorded(row, time, new)
-        return sorted(latest.values(), key=lambda recorded: recorded.arrival.name or "")
+    def sent_as(self, routes: Collection[int], sent: Sequence[tuple[int, str]]) -> list[Recorded]:
+        """List the deliveries that had one of these pairs of mtime and source path."""
+        sql = f"""SELECT {COLUMNS} FROM (VALUES ...) AS sent CROSS JOIN files INDEXED BY files_by_mtime
+                  WHERE modified_ns = sent.column1 AND source = sent.column2
+                  AND outcome IN ('delivered', 'duplicate') AND {on_routes(routes)}"""
+        return list(starmap(Recorded, self._db.rows_of_values(sql, sent)))
+
+    def adopted_with(self, routes: Collection[int], mtimes: Collection[int]) -> list[Recorded]:
+        sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_adopted
+                  WHERE outcome = 'adopted' AND {on_routes(routes)} AND modified_ns IN (...)"""
+        return list(starmap(Recorded, self._db.rows_among(sql, among=list(mtimes))))
+
+    def repeats_for(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
+        sql = f"SELECT {COLUMNS} FROM files INDEXED BY files_repeated WHERE came_for = ? AND {on_routes(routes)}"
+        return list(starmap(Recorded, self._db.rows(sql, str(date))))
+
+    def latest(self, route: int, count: int) -> list[Recorded]:
+        """List some copies of the route's latest dates."""
+        sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_date
+                  WHERE route = ? AND name IS NOT NULL ORDER BY date DESC, id DESC LIMIT ?"""
+        return list(starmap(Recorded, self._db.rows(sql, route, count)))
 
 
-_UNREMOVED = "FROM files INDEXED BY files_unremoved WHERE route = ? AND removed_time IS NULL"
+def _unremoved(routes: Collection[int]) -> str:
+    return f"FROM files INDEXED BY files_unremoved WHERE {on_routes(routes)} AND removed_time IS NULL"

@@ -72,6 +72,9 @@ class StepResults:
         rows = [(feed, step, str(date), file, parked) for file in files]
         self._db.insert("INSERT OR REPLACE INTO step_results VALUES ...", rows)
 
+    def unpark(self, feed: str, date: str) -> None:
+        self._db.rows("DELETE FROM step_results WHERE feed = ? AND date = ? AND parked IS NOT NULL", feed, date)
+
 
 class Outbox:
     def __init__(self, database: Database) -> None:

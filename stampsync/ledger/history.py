@@ -7,28 +7,16 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from stampsync.ledger.arrivals import Outcome
+from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.database import Database
-from stampsync.ledger.files import ARCHIVED
-from stampsync.rules.names import versioned
+from stampsync.ledger.files import ARCHIVED, COLUMNS
+from stampsync.ledger.routes import on_routes
 
 _PAGE = 2000
+_BROUGHT = "outcome IN ('delivered', 'adopted')"
+_REJECTED = "outcome IN ('quarantined', 'deleted')"
 _OF_RUN = """SELECT id FROM files WHERE run = ?
              UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
-_SAME_DESTINATION = """SELECT other.id FROM routes AS other JOIN routes AS own USING (destination)
-                       WHERE own.id = files.route"""
-# Of one name's arrivals, the last says what is current; a duplicate only repeats the one before it.
-_IS_CURRENT = f"""NOT EXISTS (
-    SELECT 1 FROM files AS later INDEXED BY files_by_name
-    WHERE later.name = files.name AND later.id > files.id AND later.route IN ({_SAME_DESTINATION})
-    AND (later.outcome != 'duplicate' OR later.version != files.version))"""
-
-
-class PastRoute(Struct, frozen=True):
-    id: int
-    feed: str
-    source: str
-    destination: str
 
 
 class PastRun(Struct, frozen=True):
@@ -36,31 +24,6 @@ class PastRun(Struct, frozen=True):
     name: str
     user: str
     host: str
-
-
-class Recorded(Struct, gc=False):
-    """A row of `files`."""
-
-    route: int
-    run: int
-    time: float
-    outcome: Outcome
-    date: str
-    source: str
-    name: str | None
-    version: int
-    size: int
-    checksum: str
-    fields: str
-    changed_ns: int | None
-    reason: str | None
-    removed_time: float | None
-    removed_run: int | None
-
-    @property
-    def path(self) -> str:
-        """Where its copy is, below the route's destination; empty if none was kept."""
-        return versioned(self.name, self.version) if self.name else ""
 
 
 class Search(Struct, frozen=True):
@@ -71,17 +34,15 @@ class Search(Struct, frozen=True):
     pieces: Sequence[str] = ()
     """ASCII text that the source's or the copy's path holds, in this order. Some other rows pass too."""
     archived: bool = False
-    current: bool = False
-    """Only archived files that no later version replaces."""
 
 
 class History:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def routes(self) -> list[PastRoute]:
-        rows = self._db.rows("SELECT id, feed, source, destination FROM routes ORDER BY id")
-        return [PastRoute(*row) for row in rows]
+    def began(self) -> float | None:
+        """Give the time of the first run that recorded anything."""
+        return next((time for (time,) in self._db.rows("SELECT started FROM runs ORDER BY id LIMIT 1")), None)
 
     def run(self, name_or_id: str | int) -> PastRun | None:
         column = "name" if isinstance(name_or_id, str) else "id"
@@ -97,7 +58,7 @@ class History:
         for name, arrivals in groupby(self._in_pages(search, "name, id"), attrgetter("name")):
             versions: dict[int, Recorded] = {}
             for arrival in arrivals if name else ():
-                if arrival.outcome != "duplicate" or arrival.version not in versions:
+                if arrival.outcome not in ("duplicate", "repeated") or arrival.version not in versions:
                     versions[arrival.version] = arrival
             yield from versions.values()
 
@@ -109,14 +70,19 @@ class History:
     def size(self, search: Search) -> int | None:
         """Add up the bytes that were stored, or give None if no row is found."""
         where, values = _where(search)
-        sql = f"SELECT sum(size * (outcome IN ('delivered', 'quarantined'))) FROM files {where}"
+        sql = f"SELECT sum(size * (outcome IN ('delivered', 'adopted', 'quarantined'))) FROM files {where}"
         size: int | None = self._db.rows(sql, *values)[0][0]
         return size
 
-    def paths_named(self, routes: Collection[int], names: Sequence[str]) -> set[str]:
-        """Give the path of each recorded version of these names."""
-        sql = f"SELECT name, version FROM files INDEXED BY files_by_name WHERE {_on(routes)} AND name IN (...)"
-        return {versioned(name, version) for name, version in self._db.rows_among(sql, among=names)}
+    def dates(self, routes: Collection[int]) -> set[dt.date]:
+        rows = self._db.rows(f"SELECT DISTINCT date FROM files INDEXED BY files_by_date WHERE {on_routes(routes)}")
+        return {dt.date.fromisoformat(date) for (date,) in rows}
+
+    def last_delivery(self, routes: Collection[int]) -> float:
+        """Give its time, or 0."""
+        sql = f"SELECT time FROM files NOT INDEXED WHERE {on_routes(routes)} AND outcome = 'delivered'"
+        found = self.last_date(routes) and self._db.rows(f"{sql} ORDER BY id DESC LIMIT 1")
+        return float(found[0][0]) if found else 0
 
     def first_date(self, feed: str, routes: Collection[int]) -> dt.date | None:
         """Give the earliest date that a file came for, or was missed on."""
@@ -131,18 +97,13 @@ class History:
 
     def volume(self, routes: Collection[int], date: dt.date) -> tuple[int, int, int]:
         """Count a date's deliveries, their bytes, and the rejects that were taken away."""
-        sql = f"""SELECT total(outcome = 'delivered'), total(size * (outcome = 'delivered')), total(NOT {ARCHIVED})
-                  FROM files WHERE {_on(routes)} AND date = ?"""
+        sql = f"""SELECT total({_BROUGHT}), total(size * ({_BROUGHT})), total({_REJECTED})
+                  FROM files WHERE {on_routes(routes)} AND date = ?"""
         files, size, rejects = map(int, self._db.rows(sql, str(date))[0])
         return files, size, rejects
 
-    def archived_times(self, routes: Collection[int], date: dt.date) -> list[tuple[str, float, int | None]]:
-        """List the fields, time of delivery and source's change time of a date's archived files."""
-        sql = f"SELECT fields, time, changed_ns FROM files WHERE {_on(routes)} AND date = ? AND {ARCHIVED}"
-        return self._db.rows(sql, str(date))
-
     def rejects(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
-        sql = f"SELECT {_COLUMNS} FROM files WHERE {_on(routes)} AND date = ? AND NOT {ARCHIVED} ORDER BY id"
+        sql = f"SELECT {COLUMNS} FROM files WHERE {on_routes(routes)} AND date = ? AND {_REJECTED} ORDER BY id"
         return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
     def unsent(self, feed: str) -> list[tuple[str, int, float]]:
@@ -152,16 +113,9 @@ class History:
     def _in_pages(self, search: Search, order: str) -> Iterator[Recorded]:
         where, values = _where(search)
         ids = self._db.rows(f"SELECT id FROM files {where} ORDER BY {order}", *values)
-        sql = f"SELECT {_COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
+        sql = f"SELECT {COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
         for start in range(0, len(ids), _PAGE):
             yield from starmap(Recorded, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
-
-
-_COLUMNS = ", ".join(Recorded.__struct_fields__)
-
-
-def _on(routes: Collection[int]) -> str:
-    return f"route IN ({','.join(f'{route:d}' for route in routes)})"
 
 
 def _where(search: Search) -> tuple[str, list[object]]:
@@ -177,7 +131,7 @@ def _where(search: Search) -> tuple[str, list[object]]:
         # A later version's path is not stored, and LIKE may pass over a BLOB, which sorts after all text.
         terms.append("(source LIKE ? OR (name != source AND name LIKE ?) OR source >= x'' OR version > 1)")
         values += [f"%{'%'.join(search.pieces)}%"] * 2
-    terms.append(_on(search.routes))
-    terms += [ARCHIVED] * (search.archived or search.current) + [_IS_CURRENT] * search.current
+    terms.append(on_routes(search.routes))
+    terms += [ARCHIVED] * search.archived
     # With no dates, going through the index of routes is several times slower than reading the table.
     return f"{'INDEXED BY files_by_date' if search.dates else 'NOT INDEXED'} WHERE {' AND '.join(terms)}", values

@@ -1,4 +1,4 @@
--- Format 1. Times are Unix seconds and dates are ISO text. A name that is not UTF-8 is stored as a BLOB.
+-- Format 2. Times are Unix seconds and dates are ISO text. A name that is not UTF-8 is stored as a BLOB.
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
@@ -9,20 +9,30 @@ CREATE TABLE runs (
     host TEXT NOT NULL
 );
 
--- Places near the state folder are relative to its parent, so that a project can be moved whole.
+-- A feed has a route for each pair of places that it has had.
 CREATE TABLE routes (
     id INTEGER PRIMARY KEY,
     feed TEXT NOT NULL,
     source TEXT NOT NULL,
     destination TEXT NOT NULL,
-    UNIQUE (feed, source, destination)
+    one_off INTEGER NOT NULL,  -- the feed is in no config, so it is known by its places and not by its name
+    home TEXT NOT NULL         -- the state folder's parent, so that a project can be moved whole
 );
+CREATE INDEX routes_by_feed ON routes (feed);
+CREATE INDEX routes_by_source ON routes (source);
+CREATE INDEX routes_by_destination ON routes (destination);
 
--- Copies that are about to get their final names: a MessagePack list of receipts.
+CREATE TABLE former_names (
+    feed TEXT NOT NULL,
+    name TEXT NOT NULL,
+    PRIMARY KEY (feed, name)
+) WITHOUT ROWID;
+
+-- Copies that are about to get their final names: a MessagePack list of arrivals.
 CREATE TABLE intents (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     route INTEGER NOT NULL,
-    receipts BLOB NOT NULL
+    arrivals BLOB NOT NULL
 );
 
 -- One row for each arrival that was dealt with.
@@ -31,7 +41,7 @@ CREATE TABLE files (
     route INTEGER NOT NULL,
     run INTEGER NOT NULL,
     time REAL NOT NULL,
-    outcome TEXT NOT NULL,     -- delivered, duplicate, quarantined or deleted
+    outcome TEXT NOT NULL,     -- see arrivals.py
     date TEXT NOT NULL,
     source TEXT NOT NULL,      -- relative to the route's source
     name TEXT,                 -- the first version's path, relative to the route's destination
@@ -44,7 +54,9 @@ CREATE TABLE files (
     hidden INTEGER NOT NULL,   -- the source was in a hideout
     reason TEXT,
     removed_time REAL,         -- NULL while the source is there
-    removed_run INTEGER        -- NULL if it was found to be gone
+    removed_run INTEGER,       -- NULL if it was found to be gone
+    modified_ns INTEGER,       -- the mtime that the sender gave it
+    came_for TEXT              -- the date that a repeat would have had as a new file
 );
 CREATE INDEX files_by_date ON files (route, date);
 CREATE INDEX files_by_name ON files (name);
@@ -52,9 +64,12 @@ CREATE INDEX files_by_run ON files (run);
 -- All but empty, so deliveries do not pay for it: nearly every source is removed by the run that delivered it.
 CREATE INDEX files_removed_later ON files (removed_run) WHERE removed_run != run;
 CREATE INDEX files_unremoved ON files (route, source) WHERE removed_time IS NULL;
+CREATE INDEX files_by_mtime ON files (modified_ns, source) WHERE outcome IN ('delivered', 'duplicate');
+CREATE INDEX files_adopted ON files (modified_ns) WHERE outcome = 'adopted';
+CREATE INDEX files_repeated ON files (came_for) WHERE came_for IS NOT NULL;
 
 -- Which version of a marker or checksum file let which file go.
-CREATE TABLE releases (
+CREATE TABLE sidecar_uses (
     route INTEGER NOT NULL,
     sidecar TEXT NOT NULL,
     sidecar_version TEXT NOT NULL,
@@ -63,7 +78,7 @@ CREATE TABLE releases (
     used_ns INTEGER,
     PRIMARY KEY (route, sidecar, source)
 ) WITHOUT ROWID;
-CREATE INDEX releases_by_source ON releases (route, source);
+CREATE INDEX sidecar_uses_by_source ON sidecar_uses (route, source);
 
 -- What is wrong now, so that only a change is announced.
 CREATE TABLE problems (

@@ -9,32 +9,34 @@ class SidecarUses:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def add(self, route: int, releases: Sequence[tuple[str, str, str, str]]) -> None:
+    def add(self, route: int, uses: Sequence[tuple[str, str, str, str]]) -> None:
         """Each is a sidecar's path and version, and the path and identity of the file that it lets go."""
-        sql = """INSERT INTO releases VALUES ... ON CONFLICT (route, sidecar, source) DO UPDATE
+        sql = """INSERT INTO sidecar_uses VALUES ... ON CONFLICT (route, sidecar, source) DO UPDATE
                  SET used_ns = CASE sidecar_version WHEN excluded.sidecar_version THEN used_ns END,
                      sidecar_version = excluded.sidecar_version, identity = excluded.identity"""
-        self._db.insert(sql, [(route, *release, None) for release in releases])
+        self._db.insert(sql, [(route, *use, None) for use in uses])
 
     def mark_used(self, route: int, sources: Sequence[str], time_ns: int) -> None:
-        sql = """UPDATE releases INDEXED BY releases_by_source SET used_ns = ?
+        sql = """UPDATE sidecar_uses INDEXED BY sidecar_uses_by_source SET used_ns = ?
                  WHERE route = ? AND used_ns IS NULL AND source IN (...)"""
         self._db.rows_among(sql, time_ns, route, among=sources)
 
     def of(self, route: int, sidecar: str, version: str) -> tuple[dict[str, str], int | None]:
         """Give the identity of each file that this version has let go, and when the first of them was delivered."""
-        sql = "SELECT source, identity, used_ns FROM releases WHERE route = ? AND sidecar = ? AND sidecar_version = ?"
+        sql = (
+            "SELECT source, identity, used_ns FROM sidecar_uses WHERE route = ? AND sidecar = ? AND sidecar_version = ?"
+        )
         rows = self._db.rows(sql, route, sidecar, version)
         first_use = min((used for _, _, used in rows if used is not None), default=None)
         return {source: identity for source, identity, _ in rows}, first_use
 
     def all(self, route: int) -> dict[str, set[str]]:
         """Map each sidecar on record to those of its versions that were used."""
-        sql = "SELECT DISTINCT sidecar, sidecar_version, used_ns IS NOT NULL FROM releases WHERE route = ?"
+        sql = "SELECT DISTINCT sidecar, sidecar_version, used_ns IS NOT NULL FROM sidecar_uses WHERE route = ?"
         found: dict[str, set[str]] = {}
         for sidecar, version, used in self._db.rows(sql, route):
             found.setdefault(sidecar, set()).update([version] if used else [])
         return found
 
     def forget(self, route: int, sidecars: Sequence[str]) -> None:
-        self._db.rows_among("DELETE FROM releases WHERE route = ? AND sidecar IN (...)", route, among=sidecars)
+        self._db.rows_among("DELETE FROM sidecar_uses WHERE route = ? AND sidecar IN (...)", route, among=sidecars)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stampsync.local import syscalls
@@ -29,11 +29,11 @@ class LocalStore(Store):
         self.location = str(self.local_path)
         self._follow_links = follow_links
 
-    def list(self, folder: str) -> Iterator[Entry]:
+    def list(self, folder: str, wanted: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         prefix = f"{folder}/" if folder else ""
         with self._opened(folder) as fd:
             local = syscalls.filesystem_of(fd).local
-            for name in _sorted_names(fd):
+            for name in filter(wanted, _sorted_names(fd)):
                 try:
                     found = os.stat(name, dir_fd=fd, follow_symlinks=False)
                 except FileNotFoundError:

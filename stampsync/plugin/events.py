@@ -9,7 +9,17 @@ import msgspec
 from stampsync.plugin.text import counted, printable, valid_unicode
 
 EventName = Literal[
-    "delivered", "duplicate", "unchanged", "waiting", "rejected", "failed", "missing", "pending", "late", "step"
+    "delivered",
+    "duplicate",
+    "unchanged",
+    "waiting",
+    "rejected",
+    "failed",
+    "missing",
+    "pending",
+    "late",
+    "step",
+    "parked",
 ]
 
 
@@ -64,6 +74,7 @@ class Summary(msgspec.Struct, omit_defaults=True):
     pending: int
     late: int = 0
     step: int = 0
+    parked: int = 0
     dry_run: bool = False
 
     @property

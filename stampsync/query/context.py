@@ -8,10 +8,11 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from stampsync.catalog import Catalog, identify_feeds
 from stampsync.config import Choice, Feed, load_config
 from stampsync.ledger import Ledger
-from stampsync.ledger.history import History, PastRoute
-from stampsync.plugin import ConfigError, Settings, Store, explain, redact, suggest
+from stampsync.ledger.routes import Route
+from stampsync.plugin import ConfigError, Settings, StampsyncError, Store, explain, redact, suggest
 from stampsync.rules.dates import Dates
 
 
@@ -23,30 +24,27 @@ class Query:
         self.now = time.time()
         self.config = load_config(replace(choice, feeds=()), plugins=False)
         self.ledger = ledger = Ledger(self.config.state, read_only=True)
-        self.history = History(ledger.database)
-        self.all_routes = {
-            route.id: replace(
-                route, source=ledger.location(route.source), destination=ledger.location(route.destination)
-            )
-            for route in self.history.routes()
-        }
-        self.routes = [route for route in self.all_routes.values() if self._is_chosen(route.feed)]
+        self.history = ledger.history
+        known = [*self.config.configured, *(feed.name for feed in self.config.feeds)]
+        self._check_names([*known, *(route.feed for route in ledger.routes.all())])
         self.configured = [feed for feed in self.config.feeds if self._is_chosen(feed.name)]
+        identify_feeds(replace(self.config, feeds=self.configured if self._has_feeds else ()), ledger)
+        self._read_routes()
         self.run = cache(self.history.run)
         self._stores = {store.location: store for feed in self.config.feeds for store in feed.targets}
         self._closing = contextlib.ExitStack()
         self._closing.callback(self.config.close)
-        self.is_in_use = False
-        """A store that never answered is still at work on another thread, and closing it would hang."""
-        self._check_names([*(feed.name for feed in self.config.feeds), *(r.feed for r in self.all_routes.values())])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.ledger.database.close()
-        if not self.is_in_use:
-            self._closing.close()
+        self._closing.close()
+
+    def leave_stores_open(self) -> None:
+        """A store that never answered is still at work on another thread, and closing it would hang."""
+        self._closing.pop_all()
 
     def dates(self, first: str | None, last: str | None) -> Dates | None:
         return Dates.parse(first, last, self.config.calendar.today(self.now))
@@ -61,12 +59,31 @@ class Query:
             self._closing.callback(self._stores[location].close)
         return self._stores[location]
 
-    def feeds(self) -> list[tuple[Feed, list[int]]]:
-        """List the feeds to report on, each with its routes. With no config, they are those that have been run."""
-        if self.config.path or self._choice.source or not self.all_routes:
+    def catalogs(self) -> list[Catalog]:
+        """Give one for each feed to report on. With no config, they are those that have been run."""
+        if self._has_feeds or not self.all_routes:
             self._check_names(feed.name for feed in self.config.feeds)
-            return [(feed, [one.id for one in self.routes if one.feed == feed.name]) for feed in self.configured]
-        return [(self._one_off(route), [route.id]) for route in self.routes]
+            feeds = self.configured
+        else:
+            feeds = [
+                self._one_off(route) for route in {(one.source, one.destination): one for one in self.routes}.values()
+            ]
+        return [self._catalog(feed) for feed in feeds]
+
+    def configured_catalogs(self) -> list[Catalog]:
+        """Leave out feeds whose patterns and layout are not known, but for one-off moves, which have the defaults."""
+        one_offs = [self._one_off(route) for route in self.routes if route.one_off and not self._has_feeds]
+        return [self._catalog(feed) for feed in (self.configured if self._has_feeds else one_offs)]
+
+    def follow_moved_archives(self) -> None:
+        for feed in self.configured if self._has_feeds else ():
+            self._catalog(feed).follow_moved_archives()
+        self._read_routes()
+
+    def require_ledger(self) -> None:
+        """Otherwise the wrong `--state` would look like a clean history."""
+        if not self.ledger.database.exists:
+            raise StampsyncError(f"there is no ledger at {self.ledger.database.path}; check --state and --config")
 
     def by_destination(self) -> dict[str, list[int]]:
         routes: dict[str, list[int]] = {}
@@ -74,7 +91,20 @@ class Query:
             routes.setdefault(route.destination, []).append(route.id)
         return routes
 
-    def _one_off(self, route: PastRoute) -> Feed:
+    @property
+    def _has_feeds(self) -> bool:
+        return bool(self.config.path or self._choice.source)
+
+    def _read_routes(self) -> None:
+        self.all_routes = {route.id: route for route in self.ledger.routes.all()}
+        self.routes = [route for route in self.all_routes.values() if self._is_chosen(route.feed)]
+
+    def _catalog(self, feed: Feed) -> Catalog:
+        catalog = Catalog(self.config, self.ledger, feed, lambda: self.now)
+        self._closing.callback(catalog.close)
+        return catalog
+
+    def _one_off(self, route: Route) -> Feed:
         config = load_config(Choice(route.source, route.destination, state=self.config.state), plugins=False)
         self._closing.callback(config.close)
         return replace(config.feeds[0], name=route.feed)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stampsync.config import Config
 from stampsync.config.values import parse_moment, within
-from stampsync.engine.move.plan import instant_ns
+from stampsync.engine.move.selection import instant_ns
 from stampsync.local import LocalStore, syscalls
 from stampsync.plugin import ConfigError, Entry, Settings, Store
 

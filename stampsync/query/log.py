@@ -1,15 +1,20 @@
 """Finding arrivals in the ledger by name, date and run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from stampsync.ledger.history import Recorded, Search
+from stampsync.catalog import Catalog, File
+from stampsync.catalog.files import current_files
+from stampsync.ledger.arrivals import Recorded
+from stampsync.ledger.history import Search
 from stampsync.plugin import ConfigError
 from stampsync.query.context import Query
-from stampsync.rules.dates import Dates
+from stampsync.rules.dates import Dates, days
 from stampsync.rules.patterns import MOST_WILDCARDS, glob_regex
+from stampsync.rules.same_file import SameFile
+from stampsync.rules.selection import Selection
 
 _LONGEST_PATTERN = 4096
 
@@ -51,21 +56,60 @@ class LogSearch:
     def arrivals(self) -> Iterator[Recorded]:
         return filter(self._matches, self._query.history.arrivals(self._search))
 
-    def archived(self, *, only_latest: bool) -> Iterator[Recorded]:
+    def archived(self) -> Iterator[Recorded]:
         """Yield each file in the archives once, by name."""
         for routes in self._query.by_destination().values():
-            search = replace(self._search, routes=routes, archived=True, current=only_latest)
+            search = replace(self._search, routes=routes, archived=True)
             yield from filter(self._matches, self._query.history.copies(search))
 
-    def check_one_algorithm(self, *, only_latest: bool) -> None:
+    def latest(self, *, with_checksums: bool) -> Iterator[Recorded]:
+        """Yield the current version of each file, as the roster and the steps see them."""
+        catalogs, run = self._query.configured_catalogs(), self._search.run
+        others = {route.id: route for route in self._query.routes}
+        seen: set[tuple[str, str]] = set()
+        for catalog in catalogs:
+            others = {route: one for route, one in others.items() if route not in catalog.routes}
+            for row in self._chosen(self._held(catalog), run):
+                if len(catalogs) > 1 and not row.id:  # Two one-off moves may share an archive.
+                    if (place := (catalog.feed.destination.location, row.path)) in seen:
+                        continue
+                    seen.add(place)
+                yield catalog.with_checksum(row) if with_checksums else row
+        for feed in dict.fromkeys((route.feed, route.one_off and route.id) for route in others.values()):
+            routes = [route.id for route in others.values() if (route.feed, route.one_off and route.id) == feed]
+            yield from self._chosen(self._recorded(routes), run)
+
+    def check_one_algorithm(self, rows: Callable[[], Iterable[Recorded]]) -> None:
         """A manifest cannot say which algorithm each line has, so its reader would report false damage."""
-        if len(self._query.history.algorithms(replace(self._search, archived=True))) > 1:
-            used = {arrival.checksum.partition(":")[0] for arrival in self.archived(only_latest=only_latest)}
+        recorded = self._query.history.algorithms(replace(self._search, archived=True))
+        if len({*recorded, *(feed.checksum for feed in self._query.configured)}) > 1:
+            used = {row.checksum.partition(":")[0] for row in rows()}
             if len(used) > 1:
                 raise ConfigError(
                     f"these files have {' and '.join(sorted(used))} checksums, and a manifest takes one kind; "
                     "choose fewer with --feed or --date"
                 )
+
+    def _held(self, catalog: Catalog) -> Iterator[File]:
+        def files() -> Iterator[File]:
+            for day in catalog.days(days(*self._search.dates) if self._search.dates else catalog.dates()):
+                day.require_readable()
+                yield from day.held
+
+        # Where the layout has no date, one file's versions may be of several dates.
+        spans_dates = not catalog.feed.layout.template.fields & {"date", "stamped"}
+        return iter({file.key: file for file in files()}.values()) if spans_dates else files()
+
+    def _recorded(self, routes: list[int]) -> Iterator[File]:
+        """Of a feed that has left the config, only the ledger's word is to be had."""
+        ledger, dates = self._query.ledger, self._search.dates
+        for date in sorted(ledger.history.dates(routes)):
+            if not dates or dates[0] <= date <= dates[1]:
+                yield from current_files(ledger.files.archived(routes, date), SameFile(), Selection())
+
+    def _chosen(self, files: Iterable[File], run: int | None) -> Iterator[Recorded]:
+        rows = (file.current for file in files)
+        return (row for row in rows if self._matches(row) and (run is None or run in (row.run, row.removed_run)))
 
     def _matches(self, arrival: Recorded) -> bool:
         if self._filter is None:

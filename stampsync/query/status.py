@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from stampsync.catalog.archive_search import ArchiveSearch
+from stampsync.catalog import Catalog
+from stampsync.catalog import Day as CatalogDay
 from stampsync.catalog.locations import prefix_of
 from stampsync.config import Feed
-from stampsync.plugin import ConfigError
+from stampsync.plugin import ConfigError, redact
 from stampsync.query.context import Query
 from stampsync.query.expected import STATES, Day, ExpectedFiles, State
 from stampsync.query.stuck import KINDS, Listing, Stuck, StuckFinder
 from stampsync.rules.calendars import DAY
 from stampsync.rules.dates import Dates, days
-from stampsync.rules.roster import Key, example_path
+from stampsync.rules.roster import example_path
 
 USUAL_DAYS = 14
 MOST_CELLS = 20_000_000
@@ -40,17 +41,21 @@ class BackgroundTask(threading.Thread):
 
 
 class FeedStatus:
-    def __init__(self, query: Query, feed: Feed, routes: Sequence[int], dates: Sequence[dt.date]) -> None:
+    """It looks at the source and the archive from when it is made, and has its answer after `conclude`."""
+
+    def __init__(self, query: Query, catalog: Catalog, dates: Sequence[dt.date]) -> None:
+        feed = catalog.feed
         if (feed.roster.size if feed.roster else 1) * len(dates) > MOST_CELLS:
             raise ConfigError(f"feed '{feed.name}' expects over {MOST_CELLS:,} files on these dates; ask for fewer")
-        self._query, self.feed, self.routes = query, feed, routes
-        self.expected = ExpectedFiles(query, feed, routes, dates)
-        self.days: list[Day] = list(self.expected.days.values())
-        self.labels = [" ".join(key) or feed.name for key in self.expected.keys]
-        self.last_date = query.history.last_date(routes)
+        self._query, self._catalog, self._dates, self.feed, self.routes = query, catalog, dates, feed, catalog.routes
+        self.last_date = query.history.last_date(self.routes)
         self.stuck: list[Stuck] = []
         self._listing = Listing(feed)
-        self._archived: dict[dt.date, set[Key]] = {}
+        self._compared: list[CatalogDay] = []
+        self.tasks = self._at_source, self._at_archive = (
+            BackgroundTask(self._listing.fill),
+            BackgroundTask(self._compare),
+        )
 
     @cached_property
     def counts(self) -> dict[State, int]:
@@ -59,7 +64,10 @@ class FeedStatus:
 
     @property
     def has_gaps(self) -> bool:
-        return bool(self.counts.keys() & {"missing", "rejected"}) or any(one.kind == "rejected" for one in self.stuck)
+        """Tell whether a due file is not in the archive, or a step has not taken one."""
+        if self.counts.keys() & {"missing", "rejected"} or any(one.kind == "rejected" for one in self.stuck):
+            return True
+        return any(one.subject.startswith("step ") and one.date in self.expected.days for one in self.stuck)
 
     def worst_first(self) -> list[int]:
         """Order the expected files by their gaps and then their delays, the latest dates first."""
@@ -70,35 +78,36 @@ class FeedStatus:
                     (delays if state in ("late", "pending") else gaps)[place] += 1 << age
         return sorted(range(len(self.labels)), key=lambda place: (-gaps[place], -delays[place]))
 
-    def look_around(self) -> list[BackgroundTask]:
-        self._at_source, self._at_archive = BackgroundTask(self._listing.fill), BackgroundTask(self._search_archive)
-        return [self._at_source, self._at_archive]
-
     def conclude(self, seconds: float) -> None:
         feed, listing, explain = self.feed, self._listing, self._query.explain
         too_slow = f"it gave no full answer in {seconds:g} s; --timeout allows more"
-        if self._at_archive.is_alive() or self._at_archive.error:
-            self._unreachable(feed.destination.location, self._at_archive.error, too_slow)
-        else:
-            self.expected.add_archive(self._archived)
+        days = list(self._compared)
+        days += [
+            CatalogDay(date, self._catalog.recorded(date), unreadable=too_slow) for date in self._dates[len(days) :]
+        ]
+        self.expected = ExpectedFiles(self._query, self._catalog, days)
+        self.days: list[Day] = list(self.expected.days.values())
+        self.labels = [" ".join(key) or feed.name for key in self.expected.keys]
+        if unreadable := next(filter(None, (day.unreadable for day in days)), None):
+            self._unreachable(
+                feed.destination.location, self._at_archive.error, redact(unreadable, self._query.config.secrets)
+            )
         if self._at_source.error or (not listing.is_whole and not listing.entries):
             self._unreachable(feed.source.location, self._at_source.error, too_slow)
         elif not listing.is_whole:
             note = f"only its first {len(listing.entries):,} files were looked at; `once --dry-run` looks at all"
             self.stuck.append(Stuck("note", feed.source.location, note))
         told = explain(self._at_source.error) if self._at_source.error else None
-        found = [one for one in StuckFinder(self._query, feed, self.routes, listing) if one.reason != told]
+        found = [one for one in StuckFinder(self._query, self._catalog, listing, days) if one.reason != told]
         self.expected.add_stuck(found)
         self.stuck = sorted(self.stuck + found, key=lambda one: KINDS.index(one.kind))
         for one in [one for one in self.stuck if one.kind == "unmatched"][:_MOST_GUESSES]:
             one.nearest = self._nearest_name(one)
 
-    def _search_archive(self) -> None:
-        if self.expected.unconfirmed:
-            search = ArchiveSearch(self._query.ledger, self.feed)
-            for date, places in self.expected.unconfirmed.items():
-                search.want(date, (self.expected.keys[place] for place in places))
-            self._archived = search.find()
+    def _compare(self) -> None:
+        self._catalog.follow_moved_archives()
+        for day in self._catalog.days(self._dates):
+            self._compared.append(day)
 
     def _unreachable(self, location: str, error: Exception | None, otherwise: str) -> None:
         reason = self._query.explain(error) if error else otherwise
@@ -126,17 +135,19 @@ class FeedStatus:
 def gather(query: Query, dates: Dates | None, last_days: int | None, seconds: float) -> list[FeedStatus]:
     """With neither `dates` nor `last_days`, the days before a feed's history began are left out."""
     statuses = []
-    for feed, routes in query.feeds():
+    for catalog in query.catalogs():
+        feed, routes = catalog.feed, catalog.routes
         today = feed.calendar.today(query.now)
         first, last = (dates.first, dates.last) if dates else (today - ((last_days or USUAL_DAYS) - 1) * DAY, today)
         if not dates and not last_days:
             first = min(today, max(first, query.history.first_date(feed.name, routes) or today))
-        statuses.append(FeedStatus(query, feed, routes, days(first, last)))
-    tasks = [task for status in statuses for task in status.look_around()]
+        statuses.append(FeedStatus(query, catalog, days(first, last)))
+    tasks = [task for status in statuses for task in status.tasks]
     give_up = time.monotonic() + seconds
     for task in tasks:
         task.join(max(0, give_up - time.monotonic()))
-    query.is_in_use = any(task.is_alive() for task in tasks)
+    if any(task.is_alive() for task in tasks):
+        query.leave_stores_open()
     for status in statuses:
         status.conclude(seconds)
     _tell_strays_once(statuses, query.config.feeds)

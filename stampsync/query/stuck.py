@@ -1,22 +1,22 @@
 """What is stuck: what the last pass left in the ledger, and what lies in the source now."""
 
 import datetime as dt
-import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, get_args
 
 from msgspec import Struct
 
+from stampsync.catalog import Catalog, Day
 from stampsync.catalog.locations import located
 from stampsync.catalog.scan import Scan
 from stampsync.config import Feed
+from stampsync.engine.after.steps import is_held_back, untaken
 from stampsync.engine.move.passes import check_reachable
-from stampsync.engine.move.plan import instant_ns
+from stampsync.engine.move.selection import Selector
 from stampsync.engine.move.sidecars import STALE_AFTER_NS
-from stampsync.plugin import Entry, counted, hideout_date, landed_path
+from stampsync.plugin import Entry, counted, landed_path
 from stampsync.query.context import Query
-from stampsync.rules.dates import path_date
 from stampsync.rules.patterns import Match
 from stampsync.rules.selection import is_unfinished
 
@@ -25,6 +25,7 @@ Kind = Literal[
     "failed",
     "rejected",
     "parked",
+    "behind",
     "unsent",
     "unmatched",
     "partial",
@@ -66,13 +67,11 @@ class Listing:
 
 
 class StuckFinder:
-    def __init__(self, query: Query, feed: Feed, routes: Sequence[int], listing: Listing) -> None:
-        self._query, self._feed, self._routes, self._now = query, feed, routes, query.now
+    def __init__(self, query: Query, catalog: Catalog, listing: Listing, days: Sequence[Day]) -> None:
+        self._query, self._feed, self._days, self._now = query, catalog.feed, days, query.now
+        self._selector = Selector(query.ledger, catalog, query.now)
         self._is_whole = listing.is_whole and not listing.scan.unreadable
         self._entries, self._unreadable = list(listing.entries), dict(listing.scan.unreadable)
-        self._after = instant_ns(feed.modified_after, self._now, -math.inf)
-        self._before = instant_ns(feed.modified_before, self._now, math.inf)
-        self._last_year = feed.calendar.today(self._now).year + 1
 
     def __iter__(self) -> Iterator[Stuck]:
         feed, problems = self._feed, self._query.ledger.problems
@@ -93,25 +92,23 @@ class StuckFinder:
 
     def _in_source(self, entries: list[Entry], present: set[str]) -> Iterator[Stuck]:
         feed = self._feed
-        unchanged = self._unchanged(entries) if feed.keep_source else set()
+        paths = [landed_path(entry.path) for entry in entries]
         sidecars = []
-        for entry in entries:
-            path = entry.path
-            if path in unchanged or path in feed.selection.own_paths:
+        for entry, path, row in zip(entries, paths, self._selector.unremoved(entries, paths), strict=True):
+            if path in feed.selection.own_paths or (row and feed.keep_source and row.is_as(entry)):
                 continue
-            if (landed := landed_path(path)) != path:
+            match = self._selector.match(entry, path)
+            if path != entry.path:
                 reason = "a run has hidden it to move it; if that run was stopped, the next one goes on"
-                yield self._stuck("claimed", entry, reason, feed.selection.match(landed))
-            elif any(sidecar.matches(path) for sidecar in feed.sidecars):
+                yield self._stuck("claimed", entry, reason, None if isinstance(match, str) else match)
+            elif not isinstance(match, str):
+                yield self._stuck("waiting", entry, "it has landed, and no run has taken it yet", match)
+            elif match == "sidecar":
                 sidecars.append(entry)
             elif is_unfinished(path.rpartition("/")[2]):
                 if self._is_old(entry):
                     yield self._stuck("partial", entry, "an unfinished upload, last written to over an hour ago")
-            elif not self._after <= entry.modified_ns < self._before:
-                continue
-            elif match := feed.selection.match(path):
-                yield self._stuck("waiting", entry, "it has landed, and no run has taken it yet", match)
-            elif not self._is_accounted_for(path):
+            elif match == "unmatched" and not self._is_accounted_for(path):
                 yield self._stuck("unmatched", entry, "no feed matches it")
         if sidecars and self._is_whole:
             data = present.difference(entry.path for entry in sidecars)
@@ -128,16 +125,22 @@ class StuckFinder:
             whole_date = problem.subject.endswith(f": {problem.date}")
             kind: Kind = "failed" if whole_date else "parked"
             yield Stuck(kind, f"step {problem.subject}", problem.reason, problem.since, problem.date)
+        yield from self._steps_behind({problem.date for problem in problems.of(name, "step")})
         why = {problem.subject: problem.reason for problem in problems.of(name, "notify")}
         for notifier, count, since in self._query.history.unsent(name):
             yield Stuck(
                 "unsent", f"{counted(count, 'notice')} for {notifier}", why.get(notifier, "not sent yet"), since
             )
 
-    def _unchanged(self, entries: list[Entry]) -> set[str]:
-        files, paths = self._query.ledger.files, [entry.path for entry in entries]
-        kept = {row.source: row for route in self._routes for row in files.kept(route, paths)}
-        return {entry.path for entry in entries if entry.path in kept and kept[entry.path].is_as(entry)}
+    def _steps_behind(self, reported: set[dt.date | None]) -> Iterator[Stuck]:
+        """A run may have been killed before its steps, or a step may be new."""
+        ledger, feed = self._query.ledger, self._feed
+        for step in feed.steps:
+            days = (day for day in self._days if day.date not in reported and not is_held_back(ledger, feed, step, day))
+            if dates := [day.date for day in days if untaken(ledger, feed, step, day)]:
+                span = f"--date {dates[0]}{f' --to {dates[-1]}' * (len(dates) > 1)}"
+                reason = f"it has not taken all files of {counted(len(dates), 'date')}; `once {span}` runs it"
+                yield Stuck("behind", f"step {step.name}", reason, date=dates[-1])
 
     def _is_accounted_for(self, path: str) -> bool:
         """It is excluded on purpose, or is another feed's business."""
@@ -150,10 +153,10 @@ class StuckFinder:
         return self._now * 1e9 - entry.modified_ns > STALE_AFTER_NS
 
     def _stuck(self, kind: Kind, entry: Entry, reason: str, match: Match | None = None) -> Stuck:
-        claimed_for = hideout_date(entry.path.split("/")[-2]) if kind == "claimed" else None
-        date = claimed_for or (match and match.date) or path_date(entry.path, self._last_year)
-        if match and date is None:
-            date = self._feed.calendar.today(self._now)
+        path, selector = landed_path(entry.path), self._selector
+        date = (
+            selector.claimed_date(entry, path) or selector.own_date(path, match) or (selector.today if match else None)
+        )
         moment = entry.modified_ns if kind in ("partial", "stale") else entry.changed_ns or entry.modified_ns
         since = min(max(moment / 1e9, 0), self._now)  # A sender can set any time at all.
         return Stuck(kind, located(self._feed.source, entry.path), reason, since, date, match.fields if match else {})

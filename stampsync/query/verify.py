@@ -11,12 +11,13 @@ from msgspec import Struct
 from stampsync.catalog.locations import located
 from stampsync.catalog.scan import Scan, in_chunks
 from stampsync.engine.context import Observer
-from stampsync.ledger.history import Recorded, Search
+from stampsync.ledger.arrivals import Recorded
+from stampsync.ledger.history import Search
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of, in_order
 from stampsync.query.context import Query
 from stampsync.rules.dates import Dates, folder_date, path_date
-from stampsync.rules.names import unversioned, versioned
+from stampsync.rules.names import unversioned
 
 Verdict = Literal["intact", "changed", "absent", "unrecorded", "failed"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -118,8 +119,7 @@ class Verification:
         routes = [route.id for route in query.all_routes.values() if route.destination == store.location]
         # Other feeds' folders, and our own files, may lie inside this one.
         others = {place for route in query.all_routes.values() for place in (route.source, route.destination)}
-        others |= {one.location for feed in query.config.feeds for one in (feed.source, *feed.targets)}
-        others |= {str(query.config.state), str(query.config.path)}
+        others |= query.config.places
 
         def enter(folder: str) -> bool:
             date = folder_date(folder)
@@ -128,10 +128,9 @@ class Verification:
         scan = Scan(store, enter)
         for entries in in_chunks(scan.all()):
             # A running delivery has an intent before it has a name, and a row before it loses the intent.
-            intents = [one for route in routes for _, some in query.ledger.files.open_intents(route) for one in some]
-            known = {versioned(one.name or "", one.version) for one in intents}
+            known = {one.path for _, some in query.ledger.files.open_intents(routes) for one in some}
             names = [name for entry in entries for name in unversioned(entry.path)]
-            known |= query.history.paths_named(routes, names)
+            known |= {row.path for row in query.ledger.files.named(routes, names)}
             for entry in entries:
                 if entry.path in known or (location := located(store, entry.path)) in others:
                     continue

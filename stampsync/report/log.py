@@ -4,8 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from stampsync.ledger.arrivals import unpack_fields
-from stampsync.ledger.history import Recorded
+from stampsync.ledger.arrivals import Recorded, unpack_fields
 from stampsync.plugin import counted, printable, to_json
 from stampsync.query.context import Query
 from stampsync.report.stderr import log
@@ -23,19 +22,19 @@ class LogReport:
             copy = f" -> {nearby(self._copy(one))}" if one.name else ""
             details = [tell_size(one.size), verbose and one.checksum, one.reason, run and f"run {run.name}"]
             told = printable(", ".join(detail for detail in details if detail))
-            yield f"{self._when(one.time)} {one.outcome:11} {source}{copy} ({told})"
-            if one.removed_time is None:
+            yield f"{self._when(one.time)} {_shown(one):11} {source}{copy} ({told})"
+            if not _was_removed(one):
                 continue
             if one.removed_run and (run := self._query.run(one.removed_run)):
                 who = printable(f"by {run.user}@{run.host}, run {run.name}")
-                yield f"{self._when(one.removed_time)} {'removed':11} {source} ({who})"
+                yield f"{self._when(one.removed_time or 0)} {'removed':11} {source} ({who})"
             else:
-                yield f"{self._when(one.removed_time)} {'gone':11} {source} (no run recorded its removal)"
+                yield f"{self._when(one.removed_time or 0)} {'gone':11} {source} (no run recorded its removal)"
 
     def json(self) -> Iterator[bytes]:
         for one in self._arrivals:
             record = {
-                "event": one.outcome,
+                "event": _shown(one),
                 **self._act(one.time, one.run),
                 "feed": self._query.all_routes[one.route].feed,
                 "date": one.date,
@@ -46,7 +45,7 @@ class LogReport:
                 "checksum": one.checksum,
                 "fields": unpack_fields(one.fields),
                 "reason": one.reason,
-                "removed": None if one.removed_time is None else self._act(one.removed_time, one.removed_run),
+                "removed": self._act(one.removed_time or 0, one.removed_run) if _was_removed(one) else None,
             }
             yield to_json(record)
 
@@ -83,3 +82,11 @@ class LogReport:
 
     def _copy(self, arrival: Recorded) -> str:
         return f"{self._query.all_routes[arrival.route].destination.rstrip('/')}/{arrival.path}"
+
+
+def _shown(row: Recorded) -> str:
+    return "duplicate" if row.outcome == "repeated" else row.outcome
+
+
+def _was_removed(row: Recorded) -> bool:
+    return row.removed_time is not None and row.outcome != "adopted"

@@ -10,8 +10,7 @@ from typing import TypeVar
 import prometheus_client as prometheus
 from prometheus_client.parser import text_string_to_metric_families
 
-from stampsync.config import Config
-from stampsync.ledger import Ledger
+from stampsync.engine.context import Run
 from stampsync.plugin import ConfigError, Event, StampsyncError, Summary, explain
 
 MISSING_DAYS = 14
@@ -66,7 +65,8 @@ class Metrics:
                 self._counters["failures" if event.event == "failed" else "rejections"].labels(event.feed).inc()
             yield event
 
-    def publish(self, config: Config, ledger: Ledger, last_pass: Mapping[str, float]) -> None:
+    def publish(self, run: Run, last_pass: Mapping[str, float]) -> None:
+        config, ledger = run.config, run.ledger
         since = config.calendar.today(time.time()) - dt.timedelta(days=MISSING_DAYS - 1)
         for feed in config.feeds:
             if feed.name not in self._known_feeds:
@@ -74,7 +74,7 @@ class Metrics:
                     metric.labels(feed.name)
                 # Begun at 0, each restart would look like a feed that has been silent for years.
                 self._gauges["last_delivery_timestamp_seconds"].labels(feed.name).set(
-                    ledger.files.last_delivery(feed.name)
+                    ledger.history.last_delivery(run.catalog(feed).routes)
                 )
                 self._known_feeds.add(feed.name)
             self._gauges["missing_files"].labels(feed.name).set(ledger.rosters.count_missing(feed.name, since))

@@ -113,7 +113,7 @@ class Grid:
         return {
             "place": [status.expected.place_of(one.fields) for one in arrivals],
             "path": [printable(one.path or one.source) for one in arrivals],
-            "outcome": [one.outcome for one in arrivals],
+            "outcome": [one.outcome.replace("repeated", "duplicate") for one in arrivals],
             "minute": [(time.date() - date).days * 1440 + time.hour * 60 + time.minute for time in times],
             "size": [one.size for one in arrivals],
             "algorithm": [algorithm for algorithm, _ in checksums],

@@ -48,6 +48,10 @@ class Calendar(Struct, frozen=True):
         day, time = (date + DAY, dt.time()) if self.due is None else (date, self.due)
         return dt.datetime.combine(day, time, self.zone).timestamp()
 
+    def is_overdue(self, date: dt.date, now: float, *, is_checked: bool) -> bool:
+        """Tell whether an absent file is missing, and not pending. With no deadline set, `once` checking it is one."""
+        return now >= self.deadline(date) or (is_checked and not self.has_deadline and date <= self.today(now))
+
     def due_between(self, after: float, until: float) -> list[dt.date]:
         """List the dates whose deadline fell after one instant, up to another."""
         dates = []

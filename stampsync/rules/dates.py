@@ -9,14 +9,23 @@ from stampsync.plugin import ConfigError
 
 LONGEST_RANGE = 3660
 _DATE_FOLDER = re.compile(r"(?:^|/)date=(\d{4})-?(\d\d)-?(\d\d)(?=/|$)", re.IGNORECASE | re.ASCII)
-_YEAR_FIRST = re.compile(
-    r"""(?<!\d)(20\d\d)(?:
-        (\d\d)(\d\d)(?:(?:[01]\d|2[0-3])[0-5]\d(?:[0-5]\d(?:\d{3})?)?)?  # 20240301, perhaps with a time joined on
-      | -(\d\d?)-(\d\d?) | /(\d\d?)/(\d\d?) | _(\d\d)_(\d\d) | \.(\d\d)\.(\d\d)
-      | /month=(\d\d?)/day=(\d\d?)
-    )(?!\d)""",
-    re.VERBOSE | re.ASCII,
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DAY, _MONTH, _NAME = r"(?:[12]\d|3[01]|0?[1-9])", r"(?:1[0-2]|0?[1-9])", f"(?:{'|'.join(MONTHS)})[a-z]*"
+_DATES = re.compile(
+    rf"""(?<!\d)(?:
+        (20\d\d)(?:
+            (\d\d)(\d\d)(?=(?:(?:[01]\d|2[0-3])(?:[0-5]\d(?:[0-5]\d(?:\d{{3}})?)?)?)?(?!\d))  # Perhaps with a time.
+          | (?: -(\d\d?)-(\d\d?) | /(\d\d?)/(\d\d?) | _(\d\d)_(\d\d) | \.(\d\d)\.(\d\d)
+              | /month=(\d\d?)/day=(\d\d?) )(?!\d)
+        )
+        # A date with its year last is passed over, or the year and the time after it would read as a date.
+      | (?: {_DAY}[-_.]{_MONTH} | {_MONTH}[-_.]{_DAY} )[-_.]20\d\d(?:[-_.T\ ]\d+)
+      | (?: {_DAY}(?:st|nd|rd|th)?[-_.\ ]?{_NAME} | (?<![a-z]){_NAME}[-_.\ ]?{_DAY}(?:st|nd|rd|th)?(?=\D) )
+        [-_.,\ ]*20\d\d(?:[-_.T\ ]\d+)
+    )""",
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
+_TIME = re.compile(r"[-_./T ]?(?:hour=)?([01]\d|2[0-3])(?:[-_.:h]?([0-5]\d)(?:[-_.:]?([0-5]\d))?|(?!\d))", re.ASCII)
 
 
 def valid_date(year: str, month: str, day: str) -> dt.date | None:
@@ -54,7 +63,13 @@ def dates_in(text: str) -> set[dt.date]:
     """Find every year-first date from 2000 on."""
     if "20" not in text:
         return set()
-    return {date for groups in _YEAR_FIRST.findall(text) if (date := valid_date(*filter(None, groups)))}
+    return {date for groups in _DATES.findall(text) if groups[0] and (date := valid_date(*filter(None, groups)))}
+
+
+def path_time(path: str) -> dt.time | None:
+    """Give the time of day that follows a path's last year-first date."""
+    times = [_TIME.match(path, date.end()) for date in _DATES.finditer(path) if date[1]]
+    return dt.time(int(found[1]), int(found[2] or 0), int(found[3] or 0)) if times and (found := times[-1]) else None
 
 
 def path_date(path: str, last_year: int) -> dt.date | None:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+from msgspec import Struct
+
 from stampsync.plugin import ConfigError, StampsyncError, Template
-from stampsync.rules.dates import dates_in, folder_date, without_date_folders
+from stampsync.rules.dates import dates_in, folder_date, path_time, without_date_folders
 from stampsync.rules.patterns import Match
 
 DEFAULT_LAYOUT = "{folder}/date={date}/{stamped}"
@@ -45,22 +47,36 @@ def join(folder: str, name: str) -> str:
 
 
 def versioned(path: str, version: int) -> str:
-    if version == 1:
-        return path
+    return path if version == 1 else _numbered(path, version)
+
+
+def _numbered(path: str, version: int) -> str:
     folder, _, name = path.rpartition("/")
     stem, ext = split_name(name)
     return join(folder, f"{stem}_v{version}{ext}")
 
 
+def split_version(path: str) -> tuple[str, int] | None:
+    """Give the name and number of which a path may be a version. A sender's own name can end in `_v2` too."""
+    for mark in re.finditer(r"_v([1-9]\d{0,8})", path) if "_v" in path else ():
+        name, version = path[: mark.start()] + path[mark.end() :], int(mark[1])
+        if _numbered(name, version) == path:
+            return name, version
+    return None
+
+
 def unversioned(path: str) -> list[str]:
-    """List the names of which a path may be a version. A sender's own name can end in `_v2`, so it is one of them."""
-    marks = re.finditer(r"_v([1-9]\d*)", path)
-    cuts = ((path[: mark.start()] + path[mark.end() :], int(mark[1])) for mark in marks)
-    return [path, *(name for name, version in cuts if versioned(name, version) == path)]
+    """List the names under which the ledger may have a path."""
+    return [path, split[0]] if (split := split_version(path)) and split[1] > 1 else [path]
+
+
+def set_apart(name: str) -> str:
+    """Mark a sender's own `x_v2.csv` as a first version, so that it is not taken for the second of `x.csv`."""
+    return _numbered(name, 1)
 
 
 def origin(source_path: str) -> str:
-    """Two arrivals are versions of one file only if this is the same for both."""
+    """Give the sender's folder."""
     return without_date_folders(source_path.rpartition("/")[0])
 
 
@@ -74,9 +90,20 @@ def check_length(path: str) -> str:
     return path
 
 
+class DateAndTime(Struct, frozen=True):
+    """In a template it is a date, unless its format asks for the time."""
+
+    date: dt.date
+    time: dt.time
+
+    def __format__(self, form: str) -> str:
+        return format(dt.datetime.combine(self.date, self.time), form) if form else str(self.date)
+
+
 class Layout:
     def __init__(self, text: str = DEFAULT_LAYOUT, captured: Collection[str] = ()) -> None:
         self.template = Template(text, ["date", "folder", "stamped", *NAME_FIELDS, *captured])
+        self._has_time = bool(re.search("%[HIMSp]", text))
         self.is_default = text == DEFAULT_LAYOUT
         if text.startswith("/") or text.endswith("/") or any(part.startswith(".") for part in text.split("/")):
             raise ConfigError(f"'{text}' must be a file's path inside the destination, with no hidden part")
@@ -86,16 +113,25 @@ class Layout:
     def name(self, path: str, date: dt.date, match: Match) -> str:
         """Give the path of a file's first version in the archive."""
         folder, _, name = path.rpartition("/")
-        stem, ext = split_name(name)
-        stamped = name if _spells(stem, date, match.spellings) else f"{stem}_{_stamp(date)}{ext}"
+        stamped = stamped_name(name, date, match.spellings)
         if self.is_default:
             return check_length(f"{_dated_folder(folder, date, match.spellings)}/{stamped}")
-        values = {"date": date, "folder": without_date_folders(folder), "stamped": stamped}
-        rendered = self.template.render({**match.fields, **values, "name": name, "stem": stem, "ext": ext})
+        time = (match.time or path_time(path)) if self._has_time else None
+        values = {
+            "date": DateAndTime(date, time) if time else date,
+            "folder": without_date_folders(folder),
+            "stamped": stamped,
+        }
+        rendered = self.template.render({**match.fields, **values, **name_values(name)})
         parts = [part for part in rendered.split("/") if part]
         if not parts or any(part.startswith(".") for part in parts):  # A captured `..` would lead out of the archive.
             raise StampsyncError(f"the layout gives it a hidden or outside path, '{rendered}'")
         return check_length("/".join(parts))
+
+
+def stamped_name(name: str, date: dt.date, spellings: tuple[str, ...] = ()) -> str:
+    stem, ext = split_name(name)
+    return name if _spells(stem, date, spellings) else f"{stem}_{_stamp(date)}{ext}"
 
 
 def _spells(text: str, date: dt.date, spellings: tuple[str, ...]) -> bool:

@@ -1,20 +1,20 @@
-"""Globs with named fields, such as `store_{store}_{date:%Y%m%d}.csv`. Letter case is ignored."""
+"""Globs with named fields, such as `store_{store}_{date:%Y%m%d}.csv`. Letter case and Unicode form are ignored."""
 
 import datetime as dt
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
 from stampsync.plugin import FILE_FIELDS, ConfigError
 from stampsync.plugin.templates import template_parts
-from stampsync.rules.dates import valid_date
+from stampsync.rules.dates import MONTHS, valid_date
 
 _RESERVED = {*FILE_FIELDS, "stamped", "folder"} - {"date"}
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = f"(?:{'|'.join(_MONTHS)})"
-_DIRECTIVES = {"Y": "[0-9]{4}", "j": "[0-9]{3}", "b": _MONTH, "B": f"{_MONTH}[a-z]*"}
-_DIRECTIVES |= dict.fromkeys("ymdHMS", "[0-9]{2}")
+_MONTH = f"(?:{'|'.join(MONTHS)})"
+DIRECTIVES = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "j": "[0-9]{3}", "b": _MONTH, "B": f"{_MONTH}[a-z]*"}
+DIRECTIVES |= dict.fromkeys("mdHMS", "[0-9]{2}|(?<![0-9])[0-9](?![0-9])")
 _ANY_YEAR_FIRST = ["%Y", "[-_./]?", "%m", "[-_./]?", "%d"]
 _GLOBS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 MOST_WILDCARDS = 8
@@ -26,6 +26,7 @@ class Match(Struct, gc=False):
     date: dt.date | None = None
     spellings: tuple[str, ...] = ()
     """The pieces of the path that spell the whole date."""
+    time: dt.time | None = None
 
 
 class Pattern:
@@ -37,7 +38,7 @@ class Pattern:
         self.fields: list[str] = []
         self._groups: set[str] = set()
         self._spellings: list[str] = []
-        parts = template_parts(text.removeprefix("./").lstrip("/"))
+        parts = template_parts(composed(text).removeprefix("./").lstrip("/"))
         wildcards = sum(len(re.findall(r"\*+", part[0])) + (part[1] not in (None, "date")) for part in parts)
         if not parts or text.endswith("/"):
             raise ConfigError(f"'{text}' matches no file; for all that is in a folder, write 'folder/**'")
@@ -57,6 +58,7 @@ class Pattern:
         self._outline = _outline(parts) if wildcards > _HARMLESS_WILDCARDS else None
 
     def match(self, path: str) -> Match | None:
+        path = composed(path)
         start = path.rfind("/") + 1 if self.any_depth else 0
         if self._outline and not self._outline.fullmatch(path, start):
             return None
@@ -66,8 +68,9 @@ class Pattern:
         fields = {field: found[field] for field in self.fields}
         if not self._dated:
             return Match(fields)
-        date = _date_of(found.groupdict())
-        return Match(fields, date, tuple(found[group] for group in self._spellings)) if date else None
+        date = date_of(found.groupdict())
+        time = time_of(found.groupdict()) if "_H" in self._groups else None
+        return Match(fields, date, tuple(found[group] for group in self._spellings), time) if date else None
 
     def _group(self, name: str, regex: str) -> str:
         if name in self._groups:
@@ -80,22 +83,35 @@ class Pattern:
             raise ConfigError(f"'{self.text}': {{{field}}} has a meaning of its own; give the field another name")
         if field not in self.fields:
             self.fields.append(field)
-        splittable = sorted((value for value in values if not value.isalnum()), key=len, reverse=True)
-        return self._group(field, "|".join([*map(re.escape, splittable), "[^/]+?"]))
+        return self._group(field, field_regex(values))
 
     def _date_regex(self, form: str) -> str:
         regex = ""
         for piece in re.findall(r"%.?|[^%]+", form, re.DOTALL) if form else _ANY_YEAR_FIRST:
             if not piece.startswith("%"):
                 regex += re.escape(piece) if form else piece
-            elif piece[1:] in _DIRECTIVES:
-                regex += self._group(f"_{piece[1]}", _DIRECTIVES[piece[1]])
+            elif piece[1:] in DIRECTIVES:
+                regex += self._group(f"_{piece[1]}", DIRECTIVES[piece[1]])
             else:
-                raise ConfigError(f"'{self.text}': {piece} is not one of %{', %'.join(_DIRECTIVES)}")
+                raise ConfigError(f"'{self.text}': {piece} is not one of %{', %'.join(DIRECTIVES)}")
         if form and not (re.search("%[Yy]", form) and re.search("%[dj]", form)):
             return regex
         self._spellings.append(f"_whole{len(self._spellings)}")
         return self._group(self._spellings[-1], regex)
+
+
+def composed(text: str) -> str:
+    """macOS spells `ö` as two characters, and other systems as one."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    return composed(text).casefold()
+
+
+def field_regex(values: Collection[str]) -> str:
+    splittable = sorted((composed(value) for value in values if not value.isalnum()), key=len, reverse=True)
+    return "|".join([*map(re.escape, splittable), "[^/]+?"])
 
 
 def glob_regex(glob: str) -> str:
@@ -117,11 +133,18 @@ def _outline(parts: list[tuple[str, str | None, str]]) -> re.Pattern[str]:
     return re.compile(head + "".join(f"(?>.*?{piece})" for piece in middle) + f".*{tail}", re.IGNORECASE | re.DOTALL)
 
 
-def _date_of(parts: Mapping[str, str]) -> dt.date | None:
+def date_of(parts: Mapping[str, str]) -> dt.date | None:
     year = parts.get("_Y") or f"20{parts['_y']}"
     if "_j" in parts:
         start = valid_date(year, "1", "1")
         date = start and start + dt.timedelta(days=int(parts["_j"]) - 1)
         return date if date and date.year == int(year) else None
-    month = parts.get("_m") or str(_MONTHS.index((parts.get("_b") or parts["_B"]).casefold()[:3]) + 1)
+    month = parts.get("_m") or str(MONTHS.index((parts.get("_b") or parts["_B"]).casefold()[:3]) + 1)
     return valid_date(year, month, parts.get("_d", "1"))
+
+
+def time_of(parts: Mapping[str, str]) -> dt.time | None:
+    try:
+        return dt.time(int(parts["_H"]), int(parts.get("_M", 0)), int(parts.get("_S", 0)))
+    except (KeyError, ValueError):
+        return None

@@ -1,6 +1,7 @@
 """Which paths in a landing folder are a feed's data."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -14,7 +15,7 @@ def is_unfinished(path: str) -> bool:
     return path.lower().endswith(_UNFINISHED) or ("~$" in path and path.startswith("~$", path.rfind("/") + 1))
 
 
-class Selection(Struct, frozen=True):
+class Selection(Struct, frozen=True, dict=True):
     include: Sequence[Pattern] = ()
     exclude: Sequence[Pattern] = ()
     own_paths: Collection[str] = ()
@@ -36,3 +37,7 @@ class Selection(Struct, frozen=True):
         """The fields that every pattern captures."""
         first = self.include[0].fields if self.include else []
         return [field for field in first if all(field in pattern.fields for pattern in self.include)]
+
+    @cached_property
+    def field_set(self) -> frozenset[str]:
+        return frozenset(self.fields)

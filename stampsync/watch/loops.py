@@ -100,7 +100,7 @@ class FeedLoop(Loop):
         memory = self._memory
         self._listen()  # First, or a file could land between the scan and the watch.
         if (now := self._run.clock()) >= self._deadline:
-            memory.grace_ends = None  # It counts from the deadline, not from an earlier scan.
+            memory.restart_grace()  # It counts from the deadline, not from an earlier scan.
         self._deadline = self._feed.calendar.next_deadline(now) if self._feed.roster else math.inf
         failed = self._pass(self._task())
         if not memory.failed and not memory.look_again:
@@ -121,8 +121,7 @@ class FeedLoop(Loop):
 
     def _pass(self, turn: Task) -> bool:
         memory = self._memory
-        memory.look_again.clear()
-        memory.failed.clear()
+        memory.begin_pass()
         failed = self._attempt(turn)
         if memory.failed:
             self.schedule.hold(memory.failed, self._file_backoff.delay())
@@ -139,7 +138,7 @@ class FeedLoop(Loop):
             from stampsync.watch.changes import Changes
 
             self._changes = Changes(source.local_path, self._feed, self.schedule.look)
-            self._memory.settling.being_written = self._changes.writers
+            self._memory.settling.follow(self._changes.writers)
         except (FileNotFoundError, NotADirectoryError):
             self.schedule.look("", _TICK)  # The pass reports it, unless it is back by then.
         except Exception as error:  # Files can be moved without events.
@@ -159,7 +158,8 @@ class FeedLoop(Loop):
     def _stop_listening(self) -> None:
         if self._changes:
             self._changes.close()
-        self._changes, self._memory.settling.being_written = None, ()
+        self._changes = None
+        self._memory.settling.follow(())
 
 
 def join_all(loops: Iterable[Loop], patience: float) -> None:

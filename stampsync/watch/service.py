@@ -31,7 +31,7 @@ class Service:
     def close(self) -> None:
         self.run.stop.set()
         join_all(self._loops, _PATIENCE)
-        self.run.config.close()
+        self.run.close()
 
 
 def _steps_of(run: Run, feed: Feed) -> Callable[[], Steps]:

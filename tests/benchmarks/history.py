@@ -15,6 +15,7 @@ import time
 from itertools import groupby
 from pathlib import Path
 
+from stampsync.catalog import identify_feeds
 from stampsync.config import Choice, load_config
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Arrival, pack_fields
@@ -45,7 +46,8 @@ def build(home, store_count, day_count):
     config = load_config(Choice(config=home / "stampsync.toml"))
     feed, today = config.feeds[0], config.calendar.today(time.time())
     with Ledger(config.state) as ledger, ledger.transaction():
-        route = ledger.route(feed.name, feed.source.location, feed.destination.location)
+        identify_feeds(config, ledger)
+        route = ledger.routes.all()[0].id
         for ago in range(day_count, 0, -1):
             date = today - dt.timedelta(days=ago)
             deadline, name = feed.calendar.deadline(date), f"{date:%Y%m%d}T060000-{ago:06x}"

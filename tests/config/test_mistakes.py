@@ -29,7 +29,6 @@ from stampsync.plugin import ConfigError, parse_duration, parse_size
         ('workdays = ["mun"]', "workdays: 'mun' is not a day"),
         ('holidays = ["Narnia"]', "holidays: 'Narnia' is not"),
         ('modified_after = "01/02/2024"', "ambiguous"),
-        ('keep_source = true\non_reject = "delete"', "keep_source never removes"),
         ('on_reject = "quarantine"\nquarantine = "landing/bad"', "lies inside, the source"),
         ('marker = "{name}"', "a name of its own"),
         ('exclude = "${NOT_SET_ANYWHERE}"', "NOT_SET_ANYWHERE is not set"),

@@ -87,5 +87,6 @@ def test_an_archive_that_is_not_there_is_unreachable_and_a_lost_ledger_is_not_da
     assert "unreachable" in result.events("failed")[0]["reason"]
     (site.home / "away").rename(site.raw)
     shutil.rmtree(site.home / ".stampsync")
+    site.once()
     result = site.run("verify", "--json")
     assert (result.code, result.counts) == (0, {"unrecorded": 1})

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stampsync.plugin import ConfigError
-from stampsync.rules.names import Layout, versioned
+from stampsync.rules.names import Layout
 from stampsync.rules.patterns import Pattern
-from stampsync.rules.roster import archive_regex
+from stampsync.rules.selection import Selection
+from stampsync.rules.tracing import Tracer
 
 DAY = dt.date(2024, 1, 15)
 
@@ -73,6 +74,5 @@ def test_bad_patterns(text):
 def test_an_expected_file_is_recognised_in_the_archive(pattern, path, layout):
     pattern = Pattern(pattern)
     name = layout.name(path, DAY, pattern.match(path))
-    for version in (1, 2):
-        assert archive_regex(pattern, layout, DAY).fullmatch(versioned(name, version))["store"] == "S_1"
-    assert not archive_regex(pattern, layout, DAY + dt.timedelta(days=1)).fullmatch(name)
+    origin = Tracer(Selection([pattern]), layout, None, 2030).origin(name)
+    assert (origin.date, origin.fields) == (DAY, {"store": "S_1"})

@@ -74,7 +74,7 @@ def test_a_downstream_job_starts_when_the_roster_is_full(site, step, serve):
     site.once()
     assert calls(site) == [["sales", "20240115"]]
     site.land("B.csv", "corrected")
-    assert site.once().counts == {"delivered": 1, "step": 1}
+    assert site.once("--replace").counts == {"delivered": 1, "step": 1}
 
 
 def test_a_failure_undoes_no_move_and_a_later_run_tries_again(site, step):

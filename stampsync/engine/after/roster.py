@@ -2,75 +2,65 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from stampsync.catalog.archive_search import ArchiveSearch
+from stampsync.catalog import Catalog, Day, File
+from stampsync.catalog.files import fields_of
 from stampsync.config import Feed
 from stampsync.engine.context import Run
-from stampsync.ledger import Ledger
-from stampsync.ledger.arrivals import unpack_fields
 from stampsync.plugin import Event, EventName
 from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
 
 
-def absent_from_ledger(ledger: Ledger, feed: Feed, date: dt.date) -> list[Key]:
-    assert feed.roster is not None
-    came = {feed.roster.key(unpack_fields(fields)) for fields in ledger.files.fields_delivered(feed.name, date)}
-    return [key for key in feed.roster if key not in came]
+def absent_keys(roster: Roster, files: Iterable[File]) -> list[Key]:
+    came = {roster.key(file.fields) for file in files if not file.is_lost}
+    return [key for key in roster if key not in came]
 
 
-def is_complete(run: Run, feed: Feed, date: dt.date) -> bool:
-    absent = absent_from_ledger(run.ledger, feed, date)
-    if absent and run.ledger.rosters.missing(feed.name, date).intersection(absent):
-        return False
-    search = ArchiveSearch(run.ledger, feed)
-    search.want(date, absent)
-    return search.find().get(date, set()).issuperset(absent)
+def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key, str]:
+    """Say why a file that came for an expected one does not count."""
+    reasons = {
+        roster.key(fields_of(row, catalog.feed.selection)): f"{row.source} came, and is the file of {row.date} again"
+        for row in catalog.repeats(day.date)
+    }
+    lost = (file for file in day.files if file.is_lost)
+    return reasons | {
+        roster.key(one.fields): f"{one.current.path} was delivered, and has left the archive" for one in lost
+    }
 
 
 class RosterCheck:
-    """`pretended` is what a dry run would have delivered; `excuses` has why a file that came does not count."""
-
     def __init__(self, run: Run, feed: Feed, roster: Roster) -> None:
-        self._run, self._feed, self._roster = run, feed, roster
-        self._pretended: dict[dt.date, set[Key]] = {}
-        self._excuses: dict[tuple[dt.date, Key], str] = {}
+        self._run, self._feed, self._roster, self._catalog = run, feed, roster, run.catalog(feed)
+        self._heard: set[dt.date] = set()
+        self._reasons: dict[tuple[dt.date, Key], str] = {}
 
     def hear(self, event: Event) -> None:
-        if event.date and event.reason:
-            self._excuse(event.date, event.fields or {}, event.event, event.source or "", event.reason)
-        elif event.date and event.dry_run:
-            self._pretended.setdefault(event.date, set()).add(self._roster.key(event.fields or {}))
+        """Note why a file of this pass does not count."""
+        if event.date:
+            self._heard.add(event.date)
+            if event.reason and event.event != "duplicate":
+                self._explain(event.date, event.fields or {}, event.event, event.source or "", event.reason)
 
     def late_arrivals(self) -> Iterator[Event]:
         """Check only dates that have a missing file already. This needs no full scan of the source."""
         ledger, name = self._run.ledger, self._feed.name
-        for date in sorted(ledger.follow_ups.due(name, "roster")):
-            if ledger.rosters.missing(name, date):
-                yield from self._check(date, self._run.clock(), set(), only_late=True)
+        dates = [date for date in sorted(ledger.follow_ups.due(name, "roster")) if ledger.rosters.missing(name, date)]
+        yield from self._check_all(dates, self._run.clock(), only_late=True)
 
     def events(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
         now, touched = run.clock(), ledger.follow_ups.due(feed.name, "roster")
         last_check = ledger.rosters.last_check(feed.name)
         passed = feed.calendar.due_between(last_check or now, now) if not run.dates else []
-        dates = self._dates({*touched, *passed, *self._pretended}, now)
-        # Only one date's absentees are held at a time; a year of a large roster would not fit.
-        search, complete = ArchiveSearch(ledger, feed), set()
-        for date in dates:
-            if unconfirmed := self._unconfirmed(date, now):
-                search.want(date, unconfirmed)
-            elif not run.watching and not ledger.rosters.missing(feed.name, date):
-                complete.add(date)
-        archived = search.find()
-        if archived and run.watching:
-            for problem in ledger.problems.of(feed.name, "file"):
+        dates = self._dates({*touched, *passed, *(() if run.dates else self._heard)}, now)
+        if run.watching:
+            dates = [date for date in dates if date in passed or self._has_news(date, now, touched)]
+            for problem in ledger.problems.of(feed.name, "file") if dates else ():
                 if problem.date:
-                    self._excuse(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
-        for date in dates:
-            if date not in complete:
-                yield from self._check(date, now, archived.get(date, set()))
+                    self._explain(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
+        yield from self._check_all(dates, now)
         if not run.dry_run and (touched or passed or last_check is None):
             with ledger.transaction():
                 for date, last_file in touched.items():
@@ -78,57 +68,71 @@ class RosterCheck:
                 if passed or last_check is None:
                     ledger.rosters.mark_checked(feed.name, now)
 
-    def _excuse(self, date: dt.date, fields: Mapping[str, str], event: str, source: str, reason: str) -> None:
+    def _explain(self, date: dt.date, fields: Mapping[str, str], event: str, source: str, reason: str) -> None:
         state = {"rejected": "was rejected", "waiting": "is waiting"}.get(event, event)
-        self._excuses[date, self._roster.key(fields)] = f"{source.rpartition('/')[2]} {state}: {reason}"
+        self._reasons[date, self._roster.key(fields)] = f"{source.rpartition('/')[2]} {state}: {reason}"
 
     def _dates(self, with_news: set[dt.date], now: float) -> list[dt.date]:
         run, calendar = self._run, self._feed.calendar
         asked = days(run.dates.first, run.dates.last) if run.dates else [calendar.today(now)]
-        dates = sorted({*asked, *with_news, *(date for date, _ in self._excuses if not run.dates)})
+        dates = sorted({*asked, *with_news})
         days_off = [str(date) for date in dates if not calendar.expects_files(date)]
         if days_off and not run.watching:
             run.observer.note(f"{self._feed.name}: the roster was not checked for {', '.join(days_off)}: a day off")
         return [date for date in dates if calendar.expects_files(date)]
 
     def _is_overdue(self, date: dt.date, now: float) -> bool:
-        calendar = self._feed.calendar
-        if calendar.has_deadline or self._run.watching:
-            return now >= calendar.deadline(date)
-        return date <= calendar.today(now)
+        return self._feed.calendar.is_overdue(date, now, is_checked=not self._run.watching)
 
-    def _unconfirmed(self, date: dt.date, now: float) -> Collection[Key]:
-        """List what to look for in the archive. A watcher looks only once for each, when it falls due."""
-        ledger, feed = self._run.ledger, self._feed
-        if self._run.watching and not self._is_overdue(date, now):
-            return ()
-        absent = absent_from_ledger(ledger, feed, date)
-        return () if self._run.watching and ledger.rosters.missing(feed.name, date).issuperset(absent) else absent
+    def _has_news(self, date: dt.date, now: float, touched: Collection[dt.date]) -> bool:
+        """A watcher lists the archive only when it may have something to say, and not at each rescan."""
+        reported = self._run.ledger.rosters.missing(self._feed.name, date)
+        if reported and date in touched:
+            return True
+        return self._is_overdue(date, now) and not reported.issuperset(
+            absent_keys(self._roster, self._catalog.recorded(date))
+        )
 
-    def _check(self, date: dt.date, now: float, archived: set[Key], *, only_late: bool = False) -> list[Event]:
-        run, feed, roster = self._run, self._feed, self._roster
-        overdue, elsewhere = self._is_overdue(date, now), archived | self._pretended.get(date, set())
-        deadline = f"{feed.calendar.local(feed.calendar.deadline(date)):%Y-%m-%d %H:%M}"
-        plain_reason = f"due by {deadline}"
-        if overdue:
-            plain_reason = f"nothing came by {deadline}" if feed.calendar.has_deadline else "nothing came"
+    def _check_all(self, dates: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
+        last_row = self._run.ledger.files.last_id()
+        for day in self._catalog.days(dates):
+            day.require_readable()
+            yield from self._check(self._run.adopt(self._feed, day), now, last_row, only_late=only_late)
+
+    def _check(self, day: Day, now: float, last_row: int, *, only_late: bool) -> list[Event]:
+        run, feed, roster, date = self._run, self._feed, self._roster, day.date
+        absent, overdue = absent_keys(roster, day.files), self._is_overdue(date, now)
+        if not absent and not run.ledger.rosters.missing(feed.name, date):
+            return []
+        reasons, plain_reason = reasons_for_absence(self._catalog, roster, day), self._plain_reason(day, overdue)
 
         def event(name: EventName, key: Key) -> Event:
-            reason = None if name == "late" else self._excuses.get((date, key), plain_reason)
+            reason = None if name == "late" else self._reasons.get((date, key)) or reasons.get(key, plain_reason)
             return Event(name, run.name, feed.name, date, fields=roster.named(key), reason=reason, dry_run=run.dry_run)
 
         # One transaction, so that two runs cannot both announce the same change.
         with run.ledger.transaction() if not run.dry_run else contextlib.nullcontext():
-            absent = [key for key in absent_from_ledger(run.ledger, feed, date) if key not in elsewhere]
+            if run.ledger.files.last_id() > last_row:  # Another run may have delivered some meanwhile.
+                since = {roster.key(one.fields) for one in self._catalog.recorded(date) if one.current.id > last_row}
+                absent = [key for key in absent if key not in since]
             reported = run.ledger.rosters.missing(feed.name, date)
             absent = [key for key in absent if key in reported] if only_late else absent
             settled = reported.difference(absent)
-            late = [event("late", key) for key in roster if key in settled] if settled else []
+            late = {key: event("late", key) for key in roster if key in settled} if settled else {}
             events = {
                 key: event("missing" if overdue else "pending", key) for key in absent if overdue or not run.watching
             }
             news = {key: one for key, one in events.items() if overdue and key not in reported}
             if not run.dry_run:
+                adopted = {roster.key(file.fields) for file in day.files if file.current.outcome == "adopted"}
                 run.ledger.rosters.update(feed.name, date, news, settled)
-                run.post([*late, *news.values()])
-        return [*late, *(news if run.watching else events).values()]
+                run.post([*(one for key, one in late.items() if key not in adopted), *news.values()])
+        return [*late.values(), *(news if run.watching else events).values()]
+
+    def _plain_reason(self, day: Day, overdue: bool) -> str:
+        calendar = self._feed.calendar
+        deadline = f"{calendar.local(calendar.deadline(day.date)):%Y-%m-%d %H:%M}"
+        if not overdue:
+            return f"due by {deadline}"
+        reason = f"nothing came by {deadline}" if calendar.has_deadline else "nothing came"
+        return f"{reason}; {day.doubt}" if day.doubt else reason

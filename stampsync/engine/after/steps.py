@@ -3,21 +3,20 @@
 import contextlib
 import datetime as dt
 from collections.abc import Generator, Iterator
-from functools import partial
-from pathlib import Path
 
-from stampsync.catalog.locations import located
+from msgspec.structs import replace
+
+from stampsync.catalog import Day, File
 from stampsync.config import Feed
 from stampsync.config.model import FeedStep
-from stampsync.engine.after.roster import is_complete
+from stampsync.engine.after.jobs import Jobs
+from stampsync.engine.after.roster import absent_keys
 from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
-from stampsync.ledger.arrivals import unpack_fields
-from stampsync.ledger.files import Recorded
+from stampsync.ledger import Ledger
 from stampsync.local.lock import short_id, take_turn
-from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, Store, printable, redact
+from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, explain, printable, redact
 from stampsync.rules.dates import days
-from stampsync.rules.names import name_values, versioned
 
 
 def state_lock(run: Run, name: str) -> contextlib.AbstractContextManager[int]:
@@ -25,6 +24,20 @@ def state_lock(run: Run, name: str) -> contextlib.AbstractContextManager[int]:
     folder = run.config.state / "locks" / short_id(name)
     folder.mkdir(parents=True, exist_ok=True)
     return take_turn(folder, run.stop)
+
+
+def untaken(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> list[File]:
+    """List the files that a step has not done, parked ones too."""
+    results = ledger.steps.of(feed.name, step.key, day.date)
+    return [file for file in day.files if results.get(file.current.id, "not offered") is not None]
+
+
+def is_held_back(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> bool:
+    """With `when = "complete"`, a step waits for the roster, and for the steps before it."""
+    if not step.when_complete or feed.roster is None:
+        return False
+    before = feed.steps[: feed.steps.index(step)]
+    return bool(absent_keys(feed.roster, day.files)) or any(untaken(ledger, feed, one, day) for one in before)
 
 
 class Steps:
@@ -36,28 +49,17 @@ class Steps:
 
     def __iter__(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
-        if not feed.steps or run.dry_run:
+        if not feed.steps or not ((asked := self._asked_dates()) or ledger.follow_ups.due(feed.name, "steps")):
             return
-        if not (asked := self._asked_dates()) and not ledger.follow_ups.due(feed.name, "steps"):
-            return
-        with state_lock(run, f"steps of {feed.name}"):
-            due, route = ledger.follow_ups.due(feed.name, "steps"), run.route_id(feed, feed.destination)
-            self._problems = ProblemLog(run, feed.name, "step")
+        with contextlib.nullcontext() if run.dry_run else state_lock(run, f"steps of {feed.name}"):
+            self._problems, self._jobs = ProblemLog(run, feed.name, "step"), Jobs(run, feed)
             examined = set()
-            for date in sorted({*asked, *due}):
-                files = ledger.files.latest_versions(route, date)
-                retry = False
-                for step in feed.steps if files else ():
-                    retry |= yield from self._step(step, date, files)
-                if retry and date not in due:
-                    ledger.follow_ups.add(feed.name, "steps", [str(date)], 0)
+            for day in run.catalog(feed).days(sorted({*asked, *ledger.follow_ups.due(feed.name, "steps")})):
                 if run.stop.is_set():
                     break
-                examined.add(date)
-                if not retry and date in due:
-                    ledger.follow_ups.finish(feed.name, "steps", date, due[date])
-                self.must_retry |= retry
-            self._problems.save(lambda problem: problem.date in examined)
+                yield from self._day(day)
+                examined.add(day.date)
+            self._problems.save(lambda problem: problem.date in examined and not run.stop.is_set())
 
     def _asked_dates(self) -> list[dt.date]:
         run, feed = self._run, self._feed
@@ -68,94 +70,103 @@ class Steps:
         troubled = [problem.date for problem in run.ledger.problems.of(feed.name, "step") if problem.date]
         return [feed.calendar.today(run.clock()), *troubled]
 
-    def _step(self, step: FeedStep, date: dt.date, files: list[Recorded]) -> Generator[Event, None, bool]:
-        """Return whether it has to be tried again."""
-        run, feed = self._run, self._feed
-        results = run.ledger.steps.of(feed.name, step.key, date)
-        offered = {row.id: self._describe(row, date, new=row.id not in results) for row in files}
-        for row, reason in results.items():
-            if reason and (file := offered.pop(row, None)):  # Still a problem, but no longer news.
-                self._problems.report(f"{step.name}: {file.location}", self._failure(step, date, reason, file))
+    def _day(self, day: Day) -> Iterator[Event]:
+        run, feed, follow_ups = self._run, self._feed, self._run.ledger.follow_ups
         try:
-            if run.stop.is_set() or not any(file.new for file in offered.values()):
-                return False
-            if step.when_complete and not is_complete(run, feed, date):
-                return False
-            now = feed.calendar.local(max(row.time for row in files))
-            values = {"feed": feed.name, "date": date, "now": now}
-            job = Job(feed.name, date, list(offered.values()), values, run.config.state / "steps" / step.type)
-            yield from self._results(step, job, {file.key: row for row, file in offered.items()})
+            day = run.adopt(feed, day)
         except LedgerError:
             raise
         except Exception as error:
-            if run.stop.is_set():  # It was cut short, which is no failure. It stays due.
-                return True
-            if self._problems.report(f"{step.name}: {date}", event := self._failure(step, date, error)):
-                yield event
+            day = replace(day, unreadable=explain(error))
+        # The ledger is read in this order, so that a file which comes meanwhile leaves its date due.
+        due = follow_ups.due(feed.name, "steps").get(day.date)
+        day = run.catalog(feed).refreshed(day)
+        files, retry = self._jobs.describe(day), False
+        for step in feed.steps if files or day.unreadable else ():
+            retry |= yield from self._step(step, day, files)
+        self.must_retry |= retry
+        if retry and due is None:
+            follow_ups.add(feed.name, "steps", [str(day.date)], 0)
+        elif due is not None and not (retry or run.dry_run or run.stop.is_set()):
+            follow_ups.finish(feed.name, "steps", day.date, due)
+
+    def _step(self, step: FeedStep, day: Day, files: dict[int, Delivered]) -> Generator[Event, None, bool]:
+        """Return whether it has to be tried again."""
+        run = self._run
+        results = run.ledger.steps.of(self._feed.name, step.key, day.date)
+        parked = {row: reason for row, reason in results.items() if reason and row in files}
+        try:
+            if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, self._feed, step, day)):
+                offered = self._offer(step, day, files, results)
+                if any(file.new for file in offered.values()) or not files:
+                    yield from self._run_step(step, day, offered, parked)
+        except LedgerError:
+            raise
+        except Exception as error:
+            # One that was cut short has not failed. It stays due.
+            if not run.stop.is_set():
+                event = self._failure(step, day.date, error)
+                yield from [event] if self._problems.report(f"{step.name}: {day.date}", event) else []
             return True
+        finally:
+            still_parked = [self._report_parked(step, day.date, reason, files[row]) for row, reason in parked.items()]
+        yield from (replace(event, event="parked") for event in still_parked if run.is_strict)
         return False
 
-    def _results(self, step: FeedStep, job: Job, rows: dict[str, int]) -> Iterator[Event]:
+    def _offer(
+        self, step: FeedStep, day: Day, files: dict[int, Delivered], results: dict[int, str | None]
+    ) -> dict[int, Delivered]:
+        """A date that is run by name also gets another try at what is parked, and at what was deleted since."""
+        offered = {row: replace(file, new=results.get(row, "new") is not None) for row, file in files.items()}
+        if not self._run.dates:
+            return {row: file for row, file in offered.items() if not results.get(row)}
+        if done := [file for file in offered.values() if not file.new]:
+            forgotten = {file.key for file in step.step.forgotten(self._jobs.job(step, day, done))}
+            return {row: replace(file, new=file.new or file.key in forgotten) for row, file in offered.items()}
+        return offered
+
+    def _run_step(
+        self, step: FeedStep, day: Day, offered: dict[int, Delivered], parked: dict[int, str]
+    ) -> Iterator[Event]:
+        """Keep `parked` to those that are parked as they were, which is no news."""
         run, feed = self._run, self._feed
+        if not (step.step.per_file and offered):
+            day.require_whole()
+        job, rows = self._jobs.job(step, day, list(offered.values())), {file.key: row for row, file in offered.items()}
         for result in step.step.run(job):
             if isinstance(result, Done):
-                files, parked = result.files, None
-                event = run.event(
-                    "step",
-                    feed.name,
-                    step=step.name,
-                    date=job.date,
-                    source=files[0].location if len(files) == 1 else None,
-                    destination=result.output and redact(result.output, run.config.secrets),
-                    rows_read=result.rows_read,
-                    rows_written=result.rows_written,
-                )
+                files, reason = result.files, None
+                events = [] if result.skipped else [self._done(step, job, result)]
             else:
-                event = self._failure(step, job.date, result.reason, result.file)
-                files, parked = [result.file], printable(event.reason or "")
-                self._problems.report(
-                    f"{step.name}: {result.file.location}", self._failure(step, job.date, parked, result.file)
-                )
+                files, reason = [result.file], printable(redact(result.reason, run.config.secrets))
+                if parked.get(rows[result.file.key]) == reason:
+                    continue
+                events = [self._report_parked(step, day.date, reason, result.file)]
             with run.ledger.transaction():
-                run.ledger.steps.add(feed.name, step.key, job.date, [rows[file.key] for file in files], parked)
-                run.post([] if parked else [event])
-            yield event
+                run.ledger.steps.add(feed.name, step.key, day.date, [rows[file.key] for file in files], reason)
+                run.post([] if reason or all(file.adopted for file in files) else events)
+            for file in files:
+                parked.pop(rows[file.key], None)
+            yield from events
             if run.stop.is_set():
                 return
 
-    def _failure(self, step: FeedStep, date: dt.date, why: str | Exception, file: Delivered | None = None) -> Event:
+    def _done(self, step: FeedStep, job: Job, done: Done) -> Event:
         return self._run.event(
-            "failed", self._feed.name, step=step.name, date=date, source=file and file.location, reason=why
+            "step",
+            self._feed.name,
+            step=step.name,
+            date=job.date,
+            source=done.files[0].location if len(done.files) == 1 else None,
+            destination=done.output and redact(done.output, self._run.config.secrets),
+            rows_read=done.rows_read,
+            rows_written=done.rows_written,
         )
 
-    def _describe(self, row: Recorded, date: dt.date, *, new: bool) -> Delivered:
-        arrival, feed = row.arrival, self._feed
-        key = arrival.name or ""
-        path = versioned(key, arrival.version)
-        location = located(feed.destination, path)
-        values = {
-            **dict.fromkeys(feed.selection.fields, ""),  # The feed may have gained a field since.
-            **unpack_fields(arrival.fields),
-            **name_values(arrival.source.rpartition("/")[2]),
-            "feed": feed.name,
-            "date": date,
-            "now": feed.calendar.local(row.time),
-            "path": location,
-        }
-        return Delivered(
-            key, location, arrival.size, arrival.checksum, values, new, partial(_fetch, feed.destination, path)
-        )
+    def _report_parked(self, step: FeedStep, date: dt.date, reason: str, file: Delivered) -> Event:
+        event = self._failure(step, date, reason, file.location)
+        self._problems.report(f"{step.name}: {file.location}", event)
+        return event
 
-
-@contextlib.contextmanager
-def _fetch(store: Store, path: str) -> Iterator[Path]:
-    if store.local_path:
-        yield store.local_path / path
-        return
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="stampsync-") as folder:
-        download = Path(folder, path.rpartition("/")[2])
-        with download.open("wb") as file:
-            file.writelines(store.read(path))
-        yield download
+    def _failure(self, step: FeedStep, date: dt.date, why: str | Exception, source: str | None = None) -> Event:
+        return self._run.event("failed", self._feed.name, step=step.name, date=date, source=source, reason=why)

@@ -1,40 +1,88 @@
-"""What `transfer` would do with a file, found out by reading only."""
+"""What `transfer` would do with each file, found out by reading only."""
 
-from stampsync.engine.move.moves import Move, Result
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+
+from stampsync.engine.move import versions
+from stampsync.engine.move.moves import RECORDED, Move, Result
+from stampsync.engine.move.naming import with_history
+from stampsync.engine.move.pool import Batch
 from stampsync.engine.move.recorder import Recorder
-from stampsync.engine.move.transfer import holds, newest_version
-from stampsync.plugin import StampsyncError, Unreachable, checksum_of, explain
-from stampsync.rules.names import origin, versioned
+from stampsync.ledger.arrivals import Arrival, Recorded
+from stampsync.plugin import Entry, NotReady, StampsyncError, Store, Unreachable, checksum_of, explain
 
 
-def predict(recorder: Recorder, move: Move, taken: dict[str, tuple[int, str]]) -> Result:
-    """`taken` has the version and source of each name that this dry run has given out."""
-    try:
-        return _predict(recorder, move, taken)
-    except Unreachable:
-        raise
-    except (StampsyncError, OSError) as error:
-        return Result("failed", explain(error))
+class _ImaginedArchive(versions.Archive):
+    """The destination with what this dry run would have put there."""
+
+    def __init__(self, store: Store, source: Store) -> None:
+        super().__init__(store)
+        self._source = source
+        self._added: dict[str, Entry] = {}
+
+    def add(self, path: str, original: Entry) -> None:
+        self._added[path] = original
+
+    def find(self, path: str) -> Entry | None:
+        return self._added.get(path) or super().find(path)
+
+    def holds(self, path: str, size: int, checksum: str) -> bool:
+        if original := self._added.get(path):
+            return versions.Archive(self._source).holds(original.path, size, checksum)
+        return super().holds(path, size, checksum)
 
 
-def _predict(recorder: Recorder, move: Move, taken: dict[str, tuple[int, str]]) -> Result:
-    route = recorder.route
+class DryRun:
+    """It stands in for a `Pool`."""
 
-    def checksum(algorithm: str) -> str:
-        return checksum_of(route.source.read(move.entry.path), algorithm)
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._route = recorder, recorder.route
+        self._archive = _ImaginedArchive(self._route.destination, self._route.source)
+        self._ended: list[Batch] = []
 
-    if move.earlier and checksum(move.earlier.arrival.checksum.partition(":")[0]) == move.earlier.arrival.checksum:
-        return Result("unchanged" if route.keep_source else "finished")
-    if move.name is None:
-        return Result("deleted")
-    recorder.look_up_names([move])
-    if move.name in taken:
-        newest, source = taken[move.name]
-        move.held_by = source if origin(source) != origin(move.path) else None
-        move.check_name_is_ours()
-    elif newest := newest_version(route.destination, move.name, move.known_version):
-        move.check_name_is_ours()
-        if holds(route.destination, versioned(move.name, newest), move.entry.size, checksum(route.algorithm)):
-            return Result("quarantined" if move.rejection else "duplicate", version=newest)
-    taken[move.name] = (newest + 1, move.path)
-    return Result("quarantined" if move.rejection else "delivered", version=newest + 1)
+    def is_busy_with(self, name: str | None) -> bool:
+        return False
+
+    def has(self, name: str) -> bool:
+        return self._archive.find(name) is not None
+
+    def add(self, move: Move) -> bool:
+        try:
+            (move,) = with_history(self._recorder.catalog, self._route.destination, [move])
+            predicted = self._predict(move)
+        except Unreachable:
+            raise
+        except (StampsyncError, OSError) as error:
+            predicted = Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))
+        result, arrivals = (predicted, []) if isinstance(predicted, Result) else (RECORDED, [predicted])
+        self._ended.append(Batch(self._recorder, [move], [result], arrivals))
+        return True
+
+    def send(self) -> Iterator[Batch]:
+        ended, self._ended = self._ended, []
+        return iter(ended)
+
+    finish = send
+
+    def drop_unsent(self) -> None: ...
+
+    def _predict(self, move: Move) -> Result | Arrival:
+        route, archive = self._route, self._archive
+
+        def hash_with(algorithm: str) -> str:
+            return checksum_of(route.source.read(move.entry.path), algorithm)
+
+        if versions.is_unchanged(move, hash_with):
+            return Result("unchanged" if route.keep_source and not move.rejection else "finished")
+        version, checksum = versions.first_version(move), ""
+        taken = int(version.name is not None and archive.find(version.name) is not None)
+        if version.name and (move.past or taken):
+            checksum = hash_with(route.algorithm)
+            repeat = versions.find_repeat(move, checksum, archive)
+            version = repeat or versions.choose_version(move, checksum, archive, adds=route.adds, taken=taken)
+        arrival = versions.arrival_of(move, version, checksum, hidden=False)
+        if not version.is_stored:
+            archive.add(version.path, move.entry)
+        self._recorder.catalog.pretend(Recorded(**asdict(arrival), route=self._recorder.id))
+        return arrival

@@ -12,13 +12,28 @@ class Memory:
         self.settling = Settling(feed.settle)
         self.verdicts: Verdicts = {}
         self.look_again: dict[str, float] = {}
-        """For a watcher to take: files that were left waiting, and in how many seconds they may be ready."""
+        """Files that the last pass left waiting, and in how many seconds they may be ready."""
         self.failed: set[str] = set()
-        """For a watcher to take: files that failed."""
+        """Files that failed in the last pass."""
         self.has_claims = False
         """A claim may have been left behind. Only a full pass finds it."""
         self.grace_ends: float | None = None
         """By the monotonic clock, if deadlines are left for when some fresh files have settled."""
+
+    def begin_pass(self) -> None:
+        self.look_again, self.failed = {}, set()
+
+    def end_pass(self, *, may_have_claims: bool) -> None:
+        self.has_claims = may_have_claims
+
+    def look_again_in(self, path: str, seconds: float) -> None:
+        self.look_again[path] = seconds
+
+    def try_again(self, path: str) -> None:
+        self.failed.add(path)
+
+    def restart_grace(self) -> None:
+        self.grace_ends = None
 
     def grace_is_over(self) -> bool:
         """Ask after a full pass. A file that has come and is only settling gets one period before it is missing."""

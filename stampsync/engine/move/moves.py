@@ -1,12 +1,12 @@
-"""One file's journey: what is to be done, and what came of it."""
+"""One file on its way: what is to be done, and what came of it."""
 
 import datetime as dt
 from typing import Literal
 
 from msgspec import Struct
 
-from stampsync.ledger.arrivals import Arrival, Outcome, pack_fields
-from stampsync.plugin import Entry, StampsyncError, Store
+from stampsync.ledger.arrivals import Recorded
+from stampsync.plugin import Entry, Store
 
 
 class Route(Struct, frozen=True):
@@ -17,16 +17,32 @@ class Route(Struct, frozen=True):
     algorithm: str
     mode: int | None
     keep_source: bool
+    adds: bool
 
 
-class Earlier(Struct, frozen=True):
-    """The ledger's row for a source that was dealt with before, and is still there."""
+class Past(Struct, array_like=True, frozen=True, gc=False):
+    """What is known of earlier arrivals that bear on a file."""
 
-    row: int
-    arrival: Arrival
+    unremoved: Recorded | None = None
+    """This very source was dealt with before, and is still there."""
+    same_sending: tuple[Recorded, ...] = ()
+    """Deliveries with its path, size and mtime, the latest first."""
+    must_wait: str | None = None
+    """Why it cannot be delivered, unless it repeats one of those."""
+    known_version: int = 0
+    """The latest version of its name that the ledger has here."""
+    reserved_version: int = 0
+    """Numbers up to this one are not free, whatever the archive shows."""
+    conflict: str | None = None
+    """Why it cannot become a version of its name."""
+    is_superseded: bool = False
+    """A version under another name is current, so the same bytes as before are news."""
 
 
-class Move(Struct, array_like=True, gc=False):
+NO_PAST = Past()
+
+
+class Move(Struct, array_like=True, frozen=True, gc=False):
     entry: Entry
     path: str
     """Where the sender left it; `entry.path` differs for a file that an earlier run claimed."""
@@ -37,41 +53,20 @@ class Move(Struct, array_like=True, gc=False):
     rejection: str | None = None
     must_match: str | None = None
     """The sender's checksum."""
-    earlier: Earlier | None = None
-    known_version: int = 0
-    """The latest version of `name` that the ledger has."""
-    held_by: str | None = None
-    """The file from another folder that `name` belongs to."""
+    past: Past | None = None
 
-    def check_name_is_ours(self) -> None:
-        if self.held_by:
-            raise StampsyncError(f"{self.name} belongs to {self.held_by}; use a layout that tells them apart")
+    @property
+    def is_claimed(self) -> bool:
+        return self.path != self.entry.path
 
 
-class Result(Struct, array_like=True, gc=False):
-    outcome: Outcome | Literal["unchanged", "finished", "gone", "waiting", "rejected", "failed", ""] = ""
+class Result(Struct, array_like=True, frozen=True, gc=False):
+    outcome: Literal["recorded", "unchanged", "finished", "gone", "waiting", "rejected", "failed"]
     """`finished`: only the removal was left to do."""
     reason: str | None = None
-    checksum: str = ""
-    version: int = 0
     stays: Literal["waiting", "failed", ""] = ""
     """Set, with the reason, if the file was dealt with and yet its source could not be removed."""
     still_hidden: bool = False
 
 
-def arrival_for(move: Move, outcome: Outcome, version: int, checksum: str, hidden: bool) -> Arrival:
-    entry = move.entry
-    return Arrival(
-        outcome,
-        move.date.isoformat(),
-        move.path,
-        move.name,
-        version,
-        entry.size,
-        checksum,
-        pack_fields(move.fields),
-        entry.identity,
-        entry.changed_ns,
-        int(hidden),
-        move.rejection,
-    )
+RECORDED = Result("recorded")

@@ -1,24 +1,27 @@
-"""One pass over a feed's source: mend what a crash left, then scan, plan and transfer."""
+"""One pass over a feed's source: finish what a crash left, then scan, plan and transfer."""
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from stampsync.catalog.locations import located
 from stampsync.catalog.scan import Scan, Scope, in_chunks, look_again
 from stampsync.config import Feed
 from stampsync.engine.context import Run
-from stampsync.engine.move.dry_run import predict
+from stampsync.engine.move.dry_run import DryRun
 from stampsync.engine.move.memory import Memory
-from stampsync.engine.move.moves import Move, Result
+from stampsync.engine.move.moves import Result
 from stampsync.engine.move.outcomes import Outcomes
 from stampsync.engine.move.plan import Planner, Unsettled
 from stampsync.engine.move.pool import Batch, Pool
 from stampsync.engine.move.recorder import Recorder
+from stampsync.engine.move.sidecars import Sidecars
 from stampsync.local.lock import Stopped, take_turn
 from stampsync.plugin import Entry, Event, PluginError, Unreachable, counted, explain
 
 _MOST_DEFERRED = 20_000
+_PUT_IN_ORDER = 20_000
+"""Versions of one file under several names go oldest first, among so many listed files."""
 
 
 def check_reachable(feed: Feed) -> None:
@@ -32,55 +35,59 @@ def check_reachable(feed: Feed) -> None:
 class Pass:
     def __init__(self, run: Run, feed: Feed, memory: Memory, scope: Scope | None = None) -> None:
         self._run, self._feed, self._memory, self._scope = run, feed, memory, scope
-        self._books = [Recorder(run, feed, target) for target in feed.targets]
+        self._recorders = [Recorder(run, feed, target) for target in feed.targets]
+        self._sidecars = Sidecars(self._recorders[0], memory.verdicts) if feed.sidecars else None
         self._scan = Scan(feed.source, enter=lambda folder: folder not in feed.selection.own_paths)
         self._may_wait = not (run.watching or run.dry_run)
         self._deferred: list[tuple[Entry, float]] = []
-        self._pools: list[Pool] = []
         self._staged_anything = False
         self._error: BaseException | None = None
 
     def __iter__(self) -> Iterator[Event]:
-        check_reachable(self._feed)
+        run, feed = self._run, self._feed
+        check_reachable(feed)
         with contextlib.ExitStack() as stack:
-            if not self._run.dry_run:
-                lock = stack.enter_context(self._turn())
-                stack.callback(self._sweep_if_used)
-                self._pools = [stack.enter_context(Pool(recorder, lock)) for recorder in self._books]
-            self._outcomes = Outcomes(self._books, self._memory, self._scope)
+            self._pools = self._begin(stack)
+            self._outcomes = Outcomes(run, feed, self._memory, self._scope, self._sidecars)
             finished = False
             try:
-                yield from self._mend()
+                yield from self._recover()
+                self._planner = Planner(run, feed, self._memory.settling, self._sidecars, self._pools[0].has)
                 yield from self._move_all()
                 yield from self._tidy()
                 finished = True
             finally:
-                self._memory.has_claims = bool(self._outcomes.still_hidden) or not finished
+                self._memory.end_pass(may_have_claims=bool(self._outcomes.still_hidden) or not finished)
                 self._outcomes.save(finished=finished and not self._scan.unreadable)
 
-    def _turn(self) -> contextlib.AbstractContextManager[int]:
+    def _begin(self, stack: contextlib.ExitStack) -> Sequence[Pool | DryRun]:
+        """Take our turn. Give a pool for the archive, and one for the quarantine if there is any."""
+        if self._run.dry_run:
+            return [DryRun(recorder) for recorder in self._recorders]
         source, note = self._feed.source, self._run.observer.note
         waiting = f"{self._feed.name}: waiting for another run on {source.location}"
-        return take_turn(source.local_path or source.location, self._run.stop, lambda: note(waiting))
+        lock = stack.enter_context(
+            take_turn(source.local_path or source.location, self._run.stop, lambda: note(waiting))
+        )
+        stack.callback(self._sweep_if_used)
+        return [stack.enter_context(Pool(recorder, [lock])) for recorder in self._recorders]
 
-    def _mend(self) -> Iterator[Event]:
-        for recorder in self._books if not self._run.dry_run else ():
+    def _recover(self) -> Iterator[Event]:
+        """Finish what a crash left."""
+        if self._scope is None:
+            self._run.catalog(self._feed).follow_moved_archives()
+        for recorder in self._recorders if not self._run.dry_run else ():
             if self._scope is None:
                 try:
-                    recorder.route.destination.sweep(recorder.route.owner)
+                    recorder.sweep()
                 except OSError as error:
-                    raise Unreachable(
-                        f"{recorder.route.destination.location} is unreachable: {explain(error)}"
-                    ) from error
-            for row, arrival in recorder.finish_open_intents():
+                    place = recorder.route.destination.location
+                    raise Unreachable(f"{place} is unreachable: {explain(error)}") from error
+            for event in self._outcomes.of_open_intents(recorder):
                 self._staged_anything = True
-                self._outcomes.reported_rows.add(row)
-                yield recorder.event(arrival)
+                yield event
 
     def _move_all(self) -> Iterator[Event]:
-        archive, *quarantine = self._books
-        self._planner = Planner(archive, next(iter(quarantine), None), self._memory.settling, self._memory.verdicts)
-        self._outcomes.sidecars = self._planner.sidecars
         try:
             yield from self._plan(self._scan.some(self._scope) if self._scope else self._scan.all())
             yield from self._wait_for_deferred()
@@ -94,37 +101,30 @@ class Pass:
             raise self._error
 
     def _plan(self, entries: Iterable[Entry], *, again: bool = False) -> Iterator[Event]:
-        for chunk in in_chunks(entries):
-            for move, verdict in self._planner.plan(chunk, again=again):
+        for chunk in in_chunks(entries, _PUT_IN_ORDER if self._feed.same_file.joins_names else 500):
+            candidates, unchanged = self._planner.select(chunk, again=again)
+            for move, verdict in self._planner.judge(candidates):
                 if verdict is None:
-                    pool = self._pools[bool(move.rejection and move.name)] if self._pools else None
-                    if pool is None or pool.is_busy_with(move.name) or move.path in self._outcomes.still_hidden:
-                        yield from self._add_with_care(move, pool)
+                    pool = self._pools[bool(move.rejection and move.name)]
+                    if pool.is_busy_with(move.name):
+                        yield from self._ended(pool.finish())
+                    if move.path in self._outcomes.still_hidden:
+                        yield from self._outcomes.of_file(
+                            move, Result("waiting", "an earlier version is still claimed")
+                        )
                     elif pool.add(move):
                         yield from self._ended(pool.send())
                         self._check_going()
                 elif not isinstance(verdict, Unsettled):
-                    yield from self._outcomes.events(self._books[0], move, verdict)
+                    yield from self._outcomes.of_file(move, verdict)
                 elif self._may_wait:
                     self._deferred.append((move.entry, verdict.seconds))
                 else:
                     yield from self._outcomes.unsettled(move, verdict)
-            yield from self._outcomes.unchanged(self._planner.unchanged)
-            self._planner.unchanged.clear()
+            yield from self._outcomes.unchanged(unchanged)
             self._check_going()
             if len(self._deferred) >= _MOST_DEFERRED:
                 yield from self._wait_for_deferred(whole_period=True)
-
-    def _add_with_care(self, move: Move, pool: Pool | None) -> Iterator[Event]:
-        recorder = self._books[bool(move.rejection and move.name)]
-        if pool is None:
-            yield from self._outcomes.events(recorder, move, predict(recorder, move, self._outcomes.predicted))
-            return
-        yield from self._ended(pool.finish())
-        if move.path in self._outcomes.still_hidden:
-            yield from self._outcomes.events(recorder, move, Result("waiting", "an earlier version is still claimed"))
-        else:
-            pool.add(move)
 
     def _wait_for_deferred(self, *, whole_period: bool = False) -> Iterator[Event]:
         """Wait once, for all fresh files together. What is still changing then is left for the next run."""
@@ -143,8 +143,8 @@ class Pass:
 
     def _ended(self, batches: Iterable[Batch]) -> Iterator[Event]:
         """Let a pool send what it has gathered, and report the batches that have ended."""
-        if self._planner.sidecars:
-            self._planner.sidecars.save()
+        if self._sidecars and not self._run.dry_run:
+            self._sidecars.save()
         for batch in batches:
             self._staged_anything = True
             self._error = self._error or batch.error
@@ -168,8 +168,8 @@ class Pass:
             with feed.source.as_source() as source:
                 for hideout in self._scan.hideouts:
                     source.tidy(hideout)
-        if planner.sidecars:
-            for path, error in planner.sidecars.remove_spent(self._scope):
+        if self._sidecars:
+            for path, error in self._sidecars.remove_spent(self._scope):
                 yield from self._outcomes.failure(path, f"it could not be removed: {explain(error)}")
         if self._scope is None:
             self._memory.settling.forget_absent()
@@ -177,6 +177,6 @@ class Pass:
                 self._outcomes.close_rows_of_absent_sources(planner.rows_seen)
 
     def _sweep_if_used(self) -> None:
-        for recorder in self._books if self._staged_anything else ():
+        for recorder in self._recorders if self._staged_anything else ():
             with contextlib.suppress(Exception):  # The next pass sweeps again, and reports it.
-                recorder.route.destination.sweep(recorder.route.owner)
+                recorder.sweep()

@@ -1,14 +1,19 @@
-"""What is to happen to each file: select, date, stat, validate, name. Nothing here changes the source."""
+"""What is to happen to each file: select, date, wait, validate, name. Nothing here removes anything."""
 
 import datetime as dt
-import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from stampsync.config.model import Moment
-from stampsync.engine.move.moves import Earlier, Move, Result
-from stampsync.engine.move.recorder import Recorder
+from msgspec import Struct
+
+from stampsync.config import Feed
+from stampsync.engine.context import Run
+from stampsync.engine.move.moves import Move, Past, Result
+from stampsync.engine.move.naming import Namer
+from stampsync.engine.move.selection import Selector
 from stampsync.engine.move.settling import Settling
-from stampsync.engine.move.sidecars import Sidecars, Verdicts
+from stampsync.engine.move.sidecars import Sidecars
+from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.files import Kept
 from stampsync.plugin import (
     Absent,
@@ -19,11 +24,8 @@ from stampsync.plugin import (
     Unreachable,
     counted,
     explain,
-    hideout_date,
     landed_path,
 )
-from stampsync.rules.dates import path_date
-from stampsync.rules.names import check_length, join, origin
 from stampsync.rules.patterns import Match
 
 
@@ -33,123 +35,135 @@ class Unsettled(NotReady):
         self.seconds = seconds
 
 
-def instant_ns(moment: Moment | None, now: float, otherwise: float) -> float:
-    if moment is None:
-        return otherwise
-    seconds = now - moment.total_seconds() if isinstance(moment, dt.timedelta) else moment.timestamp()
-    return round(seconds * 1e6) * 1000
+class Candidate(Struct, gc=False):
+    """One of the feed's files, for a date that the run is asked for."""
+
+    entry: Entry
+    path: str
+    match: Match
+    date: dt.date
+    is_undated: bool
+    unremoved: Kept | None
+
+    def as_move(self) -> Move:
+        return Move(self.entry, self.path, self.date, self.match.fields)
+
+
+Verdict = Result | Unsettled | None
+"""None if the file is to be transferred."""
 
 
 class Planner:
-    def __init__(self, recorder: Recorder, quarantine: Recorder | None, settling: Settling, verdicts: Verdicts) -> None:
-        self._run, self._feed, self._settling = recorder.run, recorder.feed, settling
-        now = self._run.clock()
-        self._today = self._feed.calendar.today(now)
-        self._after = instant_ns(self._feed.modified_after, now, -math.inf)
-        self._before = instant_ns(self._feed.modified_before, now, math.inf)
-        routes = [one.id for one in (recorder, quarantine) if one]
-        self._routes_with_kept = [route for route in routes if self._run.ledger.files.has_kept(route)]
-        self.sidecars = Sidecars(recorder, verdicts) if self._feed.sidecars else None
+    def __init__(
+        self, run: Run, feed: Feed, settling: Settling, sidecars: Sidecars | None, is_taken: Callable[[str], bool]
+    ) -> None:
+        self._run, self._feed, self._settling, self._sidecars = run, feed, settling, sidecars
+        self._selector = Selector(run.ledger, run.catalog(feed), run.clock())
+        self._namer = Namer(run, run.catalog(feed), is_taken)
         self.rows_seen: set[int] = set()
         """The ledger's unremoved arrivals whose sources are still there."""
-        self.unchanged: list[str] = []
-        """For the caller to take: kept sources that are as they were. Usually nearly all are, so they get no `Move`."""
         self.undated = self.other_dates = 0
 
-    def plan(
-        self, entries: Sequence[Entry], *, again: bool = False
-    ) -> Iterator[tuple[Move, Result | Unsettled | None]]:
-        """Yield each of the feed's files with its outcome, or with None if it is to be transferred."""
+    def select(self, entries: Sequence[Entry], *, again: bool = False) -> tuple[list[Candidate], list[str]]:
+        """Give the candidates, and the paths of kept sources that are as they were, which nearly all usually are."""
+        selector, dates, keeps = self._selector, self._run.dates, self._feed.keep_source
         paths = [landed_path(entry.path) for entry in entries]
-        rows = [row for route in self._routes_with_kept for row in self._run.ledger.files.kept(route, paths)]
-        keeps = self._feed.keep_source
-        kept = {row.source if keeps else (row.source, row.identity): row for row in rows}
-        for entry, path in zip(entries, paths, strict=True):
-            row = kept.get(path if keeps else (path, entry.identity))
+        candidates, unchanged = [], []
+        for entry, path, row in zip(entries, paths, selector.unremoved(entries, paths), strict=True):
             if row and not keeps:
-                if row.hidden and path == entry.path:  # Inode numbers are used again; this is another file.
-                    row = None
-                else:
-                    self.rows_seen.add(row.id)
-            match = self._select(entry, path)
-            if match is None:
+                self.rows_seen.add(row.id)
+            match = selector.match(entry, path)
+            if isinstance(match, str):
                 continue
             if row and keeps and row.is_as(entry):
-                self.unchanged.append(path)
+                unchanged.append(path)
                 continue
-            if self.sidecars and not again:
-                self.sidecars.need(path)
-            move = self._date(entry, path, match, row, count=not again)
-            if move is not None:
-                yield move, self._judge(move, match, row)
+            if self._sidecars and not again:
+                self._sidecars.need(path)
+            own = selector.own_date(path, match)
+            if (date := selector.claimed_date(entry, path)) is None:
+                if dates and (dates.is_range if own is None else own not in dates):
+                    self.other_dates += not again
+                    continue
+                self.undated += not again and own is None and row is None
+                date = own or (dates.first if dates else selector.today)
+            candidates.append(Candidate(entry, path, match, date, own is None, row))
+        return self._oldest_version_first(candidates) if self._feed.same_file.joins_names else candidates, unchanged
 
-    def _select(self, entry: Entry, path: str) -> Match | None:
-        if self.sidecars and self.sidecars.is_sidecar(path):
-            return None
-        if not self._after <= entry.modified_ns < self._before and path == entry.path:
-            return None
-        match = self._feed.selection.match(path)
-        if match and match.fields and self._feed.roster:
-            match.fields = self._feed.roster.respell(match.fields)
-        return match
+    def judge(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Move, Verdict]]:
+        sent = self._namer.same_sendings([(one.entry, one.path, one.match) for one in candidates if one.is_undated])
+        for one in candidates:
+            try:
+                verdict: tuple[Move, Verdict] = self._prepare(one, sent.get(one.path, ()))
+            except Unsettled as wait:
+                verdict = one.as_move(), wait
+            except NotReady as error:
+                verdict = one.as_move(), Result("waiting", str(error))
+            except Absent:
+                verdict = one.as_move(), Result("gone")
+            except (Unreachable, LedgerError):
+                raise
+            except (StampsyncError, OSError) as error:
+                verdict = one.as_move(), Result("failed", explain(error))
+            yield verdict
 
-    def _date(self, entry: Entry, path: str, match: Match, row: Kept | None, *, count: bool) -> Move | None:
-        if path != entry.path:
-            return Move(entry, path, hideout_date(entry.path.split("/")[-2]) or self._today, match.fields)
-        dates = self._run.dates
-        date = match.date or path_date(path, self._today.year + 1)
-        if dates and (dates.is_range if date is None else date not in dates):
-            self.other_dates += count
-            return None
-        self.undated += count and date is None and row is None
-        return Move(entry, path, date or (dates.first if dates else self._today), match.fields)
+    def _oldest_version_first(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Versions under several names are listed by name, and the last to go becomes current."""
+        places: dict[Hashable, list[int]] = defaultdict(list)
+        for place, one in enumerate(candidates):
+            places[one.date, self._feed.same_file.key(one.path, one.match.fields)].append(place)
+        for some in (some for some in places.values() if len(some) > 1):
+            for place, one in zip(some, sorted((candidates[place] for place in some), key=_age), strict=True):
+                candidates[place] = one
+        return candidates
 
-    def _judge(self, move: Move, match: Match, row: Kept | None) -> Result | Unsettled | None:
-        try:
-            return self._prepare(move, match, row)
-        except Unsettled as wait:
-            return wait
-        except NotReady as error:
-            return Result("waiting", str(error))
-        except Absent:
-            return Result("gone")
-        except (Unreachable, LedgerError):
-            raise
-        except (StampsyncError, OSError) as error:
-            return Result("failed", explain(error))
-
-    def _prepare(self, move: Move, match: Match, row: Kept | None) -> Result | None:
-        feed, entry = self._feed, move.entry
+    def _prepare(self, one: Candidate, sent: tuple[Recorded, ...]) -> tuple[Move, Result | None]:
+        feed, entry, path, fields = self._feed, one.entry, one.path, one.match.fields
         for rival in feed.rivals:
-            if rival.wants(move.path):
+            if rival.wants(path):
                 raise StampsyncError(f"feed '{rival.name}' matches it too; narrow `match` or `exclude` in one of them")
         if entry.kind != "file":
-            return Result("rejected", "it is a symbolic link" if entry.kind == "link" else "it is not a regular file")
-        if row:
-            move.earlier = Earlier(row.id, self._run.ledger.files.get(row.id).arrival)
+            reason = "it is a symbolic link" if entry.kind == "link" else "it is not a regular file"
+            return one.as_move(), Result("rejected", reason)
         # A claimed file, or one that only awaits removal, has been through the waiting before.
-        vetted = move.path != entry.path or (row is not None and not feed.keep_source)
-        sidecars = [] if vetted else self._await(move)
-        if rejection := self._validate(move, sidecars):
-            if not (feed.quarantine or (feed.delete_undersized and entry.size < feed.min_size)):
-                self._leave(move)
-                return Result("rejected", rejection)
-            move.rejection = rejection
-        move.name = self._name(move, match)
-        if self.sidecars:
-            self.sidecars.let_go(move, sidecars)
+        vetted = path != entry.path or (one.unremoved is not None and not feed.keep_source)
+        sidecars = [] if vetted else self._await(entry, path)
+        rejection, must_match = self._validate(entry, path, sidecars)
+        if rejection and not (feed.quarantine or (feed.delete_undersized and entry.size < feed.min_size)):
+            self._leave(entry, path)
+            return one.as_move(), Result("rejected", rejection)
+        unremoved = one.unremoved and self._run.ledger.files.get(one.unremoved.id)
+        if rejection:
+            name = self._namer.quarantine_name(path, one.date) if feed.quarantine else None
+            past = Past(unremoved) if unremoved and unremoved.is_reject else None
+        else:
+            name, past = self._name(one, unremoved or None, sent)
+        if self._sidecars:
+            self._sidecars.let_go(entry, path, sidecars)
         if self._run.dry_run:
             self._check_closed(entry)
-        return None
+        return Move(entry, path, one.date, fields, name, rejection, must_match, past), None
 
-    def _await(self, move: Move) -> list[Entry]:
+    def _name(self, one: Candidate, unremoved: Recorded | None, sent: tuple[Recorded, ...]) -> tuple[str, Past | None]:
+        name, is_superseded = self._namer.archive_name(one.path, one.date, one.match)
+        wait = None
+        if one.is_undated and self._run.dates and not self._run.may_replace and one.path == one.entry.path:
+            wait = self._namer.backfill_wait(name, one.match.fields)
+        if not (unremoved or sent):
+            if wait:
+                raise NotReady(wait)
+            if not is_superseded:
+                return name, None
+        return name, Past(unremoved, sent, wait, is_superseded=is_superseded)
+
+    def _await(self, entry: Entry, path: str) -> list[Entry]:
         """Raise until the file is ready; then give its sidecars."""
-        if move.path in self._settling.being_written:
-            if not move.entry.sees_writers:
+        if path in self._settling.being_written:
+            if not entry.sees_writers:
                 raise NotReady("it is open for writing")
-            self._check_closed(move.entry)
-        seconds = self._settling.remaining(move.entry)
-        sidecars = self.sidecars.find(move) if self.sidecars else []
+            self._check_closed(entry)
+        seconds = self._settling.remaining(entry)
+        sidecars = self._sidecars.find(entry, path) if self._sidecars else []
         if self._feed.checksum_file:
             if sidecars[-1].path in self._settling.being_written and not sidecars[-1].sees_writers:
                 raise NotReady("its checksum file is open for writing")
@@ -158,33 +172,29 @@ class Planner:
             raise Unsettled(seconds)
         return sidecars
 
-    def _validate(self, move: Move, sidecars: list[Entry]) -> str | None:
-        feed, size = self._feed, move.entry.size
+    def _validate(self, entry: Entry, path: str, sidecars: list[Entry]) -> tuple[str | None, str | None]:
+        """Give the reason to reject it, and the checksum that its bytes must have."""
+        feed, size = self._feed, entry.size
         if size < feed.min_size:
-            return f"it has {counted(size, 'byte')}, below min_size of {feed.min_size:,}" if size else "it is empty"
+            small = f"it has {counted(size, 'byte')}, below min_size of {feed.min_size:,}"
+            return small if size else "it is empty", None
         if feed.max_size is not None and size > feed.max_size:
-            return f"it has {counted(size, 'byte')}, above max_size of {feed.max_size:,}"
-        if self.sidecars and sidecars and feed.checksum_file:
-            return self.sidecars.check(move, sidecars[-1])
-        return None
+            return f"it has {counted(size, 'byte')}, above max_size of {feed.max_size:,}", None
+        if self._sidecars and sidecars and feed.checksum_file:
+            return self._sidecars.check(entry, path, sidecars[-1])
+        return None, None
 
-    def _name(self, move: Move, match: Match) -> str | None:
-        if not move.rejection:
-            return self._feed.layout.name(move.path, move.date, match)
-        if not self._feed.quarantine:
-            return None
-        feed_folder = self._feed.name.replace("/", "_").lstrip(".")
-        return check_length(
-            join(feed_folder, f"date={move.date}/{join(origin(move.path), move.path.rpartition('/')[2])}")
-        )
-
-    def _leave(self, move: Move) -> None:
-        self._check_closed(move.entry)
-        if move.path != move.entry.path and not self._run.dry_run:  # Hidden, nobody would ever see it.
+    def _leave(self, entry: Entry, path: str) -> None:
+        self._check_closed(entry)
+        if path != entry.path and not self._run.dry_run:  # Hidden, nobody would ever see it.
             with self._feed.source.as_source() as source:
-                source.release(source.claim(move.entry, move.entry.path.split("/")[-2]))
+                source.release(source.claim(entry, entry.path.split("/")[-2]))
 
     def _check_closed(self, entry: Entry) -> None:
         """Raise NotReady for a file that is being written: it is not yet too small."""
         with self._feed.source.as_source() as source:
             source.claim(entry, None)
+
+
+def _age(one: Candidate) -> tuple[bool, int, int]:
+    return one.path == one.entry.path, one.entry.modified_ns, one.entry.changed_ns or 0

@@ -6,62 +6,57 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from stampsync.catalog.locations import located
+from stampsync.catalog.locations import prefix_of
 from stampsync.config import Feed
 from stampsync.engine.context import Run
-from stampsync.engine.move.moves import Move, Route
-from stampsync.engine.move.transfer import holds
-from stampsync.ledger.arrivals import Arrival, unpack, unpack_fields
+from stampsync.engine.move.moves import Route
+from stampsync.engine.move.versions import RESTORED, Archive
+from stampsync.ledger.arrivals import Arrival, Outcome, unpack, unpack_fields
 from stampsync.local.lock import short_id
-from stampsync.plugin import Event, NotReady, Store
-from stampsync.rules.names import origin, versioned
+from stampsync.plugin import Event, EventName, NotReady, Store
+
+_EVENTS: dict[Outcome, EventName] = {
+    "delivered": "delivered",
+    "duplicate": "duplicate",
+    "repeated": "duplicate",
+    "quarantined": "rejected",
+    "deleted": "rejected",
+}
 
 
 class Recorder:
-    """One feed's files, on their way to one destination."""
+    """For one feed's files, on their way to one destination."""
 
     def __init__(self, run: Run, feed: Feed, target: Store) -> None:
-        self.run, self.feed = run, feed
-        self.id = run.route_id(feed, target)
-        self.route = Route(
-            feed.source, target, short_id(feed.source.location), feed.checksum, feed.mode, feed.keep_source
-        )
-
-    def look_up_names(self, moves: Sequence[Move]) -> None:
-        holders = self.run.ledger.files.holders(self.id, [move.name for move in moves if move.name])
-        for move in moves if holders else ():
-            if move.name in holders:
-                move.known_version, feed, source = holders[move.name]
-                if feed != self.feed.name or origin(source) != origin(move.path):
-                    move.held_by = f"{source} of feed '{feed}'"
+        self.run, self.feed, self.catalog = run, feed, run.catalog(feed)
+        self.id = self.catalog.route_to(target)
+        owner = short_id(feed.source.location)
+        self.route = Route(feed.source, target, owner, feed.checksum, feed.mode, feed.keep_source, feed.same_file.adds)
+        self._from, self._to = prefix_of(feed.source), prefix_of(target)
 
     def record(self, arrivals: Sequence[Arrival], intent: int | None) -> range:
         run, feed, ledger = self.run, self.feed, self.run.ledger
         with ledger.transaction():
             rows = ledger.files.record(self.id, run.ledger_id(), run.clock(), arrivals, intent)
-            dates = {arrival.date for arrival in arrivals if arrival.outcome in ("delivered", "duplicate")}
+            dates = {arrival.date for arrival in arrivals if not arrival.is_reject} if feed.roster or feed.steps else ()
             if feed.roster:
                 ledger.follow_ups.add(feed.name, "roster", dates, rows.stop)
             if feed.steps:
                 ledger.follow_ups.add(feed.name, "steps", dates, rows.stop)
+                for date in {arrival.date for arrival in arrivals if arrival.reason == RESTORED}:
+                    ledger.steps.unpark(feed.name, date)
             if feed.sidecars:
                 sources = [arrival.source for arrival in arrivals]
-                ledger.sidecar_uses.mark_used(run.route_id(feed, feed.destination), sources, time.time_ns())
-            if run.config.channels:
-                wanted = {name: run.wants_notice(name) for name in ("delivered", "duplicate")}
-                run.post([self.event(one) for one in arrivals if wanted.get(one.outcome, True)])
+                ledger.sidecar_uses.mark_used(self.catalog.route_to(feed.destination), sources, time.time_ns())
+            if wanted := {outcome for outcome, name in _EVENTS.items() if run.wants_notice(name)}:
+                run.post([self.event(arrival) for arrival in arrivals if arrival.outcome in wanted])
         return rows
 
     def finish_open_intents(self) -> Iterator[tuple[int, Arrival]]:
         """Record, and yield with its row, each copy that got its final name before a crash or a failed flush."""
         target = self.route.destination
-        for intent, arrivals in self.run.ledger.files.open_intents(self.id):
-            paths = [versioned(arrival.name or "", arrival.version) for arrival in arrivals]
-            found = {
-                path: one
-                for path, one in zip(paths, arrivals, strict=True)
-                if holds(target, path, one.size, one.checksum)
-            }
+        for intent, arrivals in self.run.ledger.files.open_intents(self.catalog.routes_to(target)):
+            found = {one.path: one for one in arrivals if Archive(target).holds(one.path, one.size, one.checksum)}
             if found:
                 with target.as_destination(self.route.owner, len(found)) as destination:
                     for path in found:
@@ -70,18 +65,26 @@ class Recorder:
             published = [replace(arrival, hidden=0) for arrival in found.values()]  # It may have been put back.
             yield from zip(self.record(published, intent), published, strict=True)
 
+    def sweep(self) -> None:
+        """Remove staged copies that a crash left, also under a source that the feed has since left."""
+        sources = {self.catalog.routes[route].source for route in self.catalog.routes_to(self.route.destination)}
+        in_use = self.run.config.places if len(sources) > 1 else ()
+        for source in {self.feed.source.location, *sources.difference(in_use)}:
+            self.route.destination.sweep(short_id(source))
+
     def event(self, arrival: Arrival) -> Event:
-        rejected = arrival.outcome in ("quarantined", "deleted")
-        return self.run.event(
-            "rejected" if rejected else "delivered" if arrival.outcome == "delivered" else "duplicate",
+        return Event(
+            _EVENTS[arrival.outcome],
+            self.run.name,
             self.feed.name,
-            date=dt.date.fromisoformat(arrival.date),
-            source=located(self.route.source, arrival.source),
-            destination=arrival.name and located(self.route.destination, versioned(arrival.name, arrival.version)),
-            size=arrival.size,
-            checksum=arrival.checksum,
-            fields=unpack_fields(arrival.fields) or None,
-            reason=f"{arrival.reason}; {arrival.outcome}" if rejected else None,
+            dt.date.fromisoformat(arrival.date),
+            self._from + arrival.source,
+            arrival.name and self._to + arrival.path,
+            arrival.size,
+            arrival.checksum or None,
+            unpack_fields(arrival.fields) if arrival.fields else None,
+            arrival.reason and (f"{arrival.reason}; {arrival.outcome}" if arrival.is_reject else arrival.reason),
+            dry_run=self.run.dry_run,
         )
 
 
@@ -89,6 +92,7 @@ class BatchJournal:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._run = recorder, recorder.run
         self._intent: int | None = None
+        self.recorded: list[Arrival] = []
 
     def intend(self, packed_arrivals: bytes) -> None:
         self._intent = self._run.ledger.files.intend(self._recorder.id, packed_arrivals, self._intent)
@@ -101,6 +105,7 @@ class BatchJournal:
             rows = self._recorder.record(arrivals, self._intent)
             if still_intended:
                 self.intend(still_intended)
+        self.recorded = arrivals
         return rows
 
     def removed(self, rows: Sequence[int]) -> None:

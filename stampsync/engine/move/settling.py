@@ -19,6 +19,9 @@ class Settling:
         self.being_written: Container[str] = ()
         """Paths that a watcher saw written to, and not yet closed."""
 
+    def follow(self, being_written: Container[str]) -> None:
+        self.being_written = being_written
+
     def period(self, entry: Entry) -> float:
         if self._settle is not None:
             return self._settle

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from stampsync.catalog.scan import Scope
-from stampsync.engine.move.moves import Move
 from stampsync.engine.move.recorder import Recorder
 from stampsync.plugin import Absent, Entry, NotReady, StampsyncError, checksum_of
 from stampsync.rules.sidecars import Sidecar, Sums
@@ -48,33 +47,35 @@ class Sidecars:
             if count := self._needed.pop(sidecar, 0) + change:
                 self._needed[sidecar] = count
 
-    def find(self, move: Move) -> list[Entry]:
+    def find(self, file: Entry, file_path: str) -> list[Entry]:
         """Give the file's sidecars, the checksum file last, or raise NotReady."""
         found = []
         for kind in self._kinds:
             what = "marker" if kind is self._feed.marker else "checksum file"
-            path = kind.path_for(move.path)
+            path = kind.path_for(file_path)
             sidecar = self._stat(path)
             if sidecar is None or sidecar.kind != "file":
                 raise NotReady(f"its {what} {path.rpartition('/')[2]} has not come")
-            if why := self._staleness(kind, sidecar, move):
-                self.need(move.path, -1)
+            if why := self._staleness(kind, sidecar, file, file_path):
+                self.need(file_path, -1)
                 raise NotReady(f"its {what} {path.rpartition('/')[2]} is stale: {why}")
             found.append(sidecar)
         return found
 
-    def check(self, move: Move, sidecar: Entry) -> str | None:
-        """Compare a file with its checksum file, and say how they differ."""
-        versions = (version_of(move.entry), version_of(sidecar))
-        if (verdict := self._verdicts.pop(move.path, None)) is None or verdict[0] != versions:
-            verdict = (versions, self._compare(move, sidecar))
-        if verdict[1]:
-            self._verdicts[move.path] = verdict  # A watcher would otherwise read it again at each rescan.
-            self._checked.add(move.path)
-        return verdict[1] or None
+    def check(self, file: Entry, path: str, sidecar: Entry) -> tuple[str | None, str | None]:
+        """Compare a file with its checksum file. Say how they differ, or else give the checksum."""
+        versions = (version_of(file), version_of(sidecar))
+        remembered = self._verdicts.pop(path, None)
+        reason, checksum = (
+            (remembered[1], None) if remembered and remembered[0] == versions else self._compare(file, path, sidecar)
+        )
+        if reason:
+            self._verdicts[path] = (versions, reason)  # A watcher would otherwise read it again at each rescan.
+            self._checked.add(path)
+        return reason, checksum
 
-    def let_go(self, move: Move, sidecars: list[Entry]) -> None:
-        self._unsaved += [(one.path, version_of(one), move.path, move.entry.identity) for one in sidecars]
+    def let_go(self, file: Entry, path: str, sidecars: list[Entry]) -> None:
+        self._unsaved += [(one.path, version_of(one), path, file.identity) for one in sidecars]
 
     def save(self) -> None:
         unsaved, self._unsaved = self._unsaved, []
@@ -131,16 +132,15 @@ class Sidecars:
         other = self._listed[1].get(path.casefold())
         return self._feed.source.stat(other) if other else None
 
-    def _staleness(self, kind: Sidecar, sidecar: Entry, move: Move) -> str | None:
+    def _staleness(self, kind: Sidecar, sidecar: Entry, file: Entry, path: str) -> str | None:
         key = (sidecar.path, version_of(sidecar))
         released, first_use = self._uses.get(key) or self._uses_on_record.of(self._route, *key)
         if kind.per_folder:
             self._uses[key] = (released, first_use)
-        file = move.entry
-        if released.get(move.path) == file.identity:  # Our own claim and release may have moved its ctime since.
+        if released.get(path) == file.identity:  # Our own claim and release may have moved its ctime since.
             return None
         changed = _changed(file)
-        if first_use is not None and (changed > first_use or move.path in released):
+        if first_use is not None and (changed > first_use or path in released):
             return "it was already used"
         ages = (
             changed - _changed(sidecar),
@@ -148,21 +148,20 @@ class Sidecars:
         )
         return "it is over an hour older than the file" if max(ages) > STALE_AFTER_NS else None
 
-    def _compare(self, move: Move, sidecar: Entry) -> str:
+    def _compare(self, file: Entry, path: str, sidecar: Entry) -> tuple[str | None, str | None]:
         kind = self._feed.checksum_file
         assert kind is not None
         if sidecar.size > _LARGEST_CHECKSUM_FILE:
-            return f"its checksum file is over {_LARGEST_CHECKSUM_FILE >> 20} MiB"
+            return f"its checksum file is over {_LARGEST_CHECKSUM_FILE >> 20} MiB", None
         with self._feed.source.as_source() as source:
             key = (sidecar.path, version_of(sidecar))
             if self._sums is None or self._sums[0] != key:
                 self._sums = (key, kind.parse(b"".join(source.read_claimed(source.claim(sidecar, None)))))
             try:
-                expected = kind.pick(self._sums[1], move.path.rpartition("/")[2])
+                expected = kind.pick(self._sums[1], path.rpartition("/")[2])
             except StampsyncError as error:
-                return str(error)
-            actual = checksum_of(source.read_claimed(source.claim(move.entry, None)), kind.algorithm)
+                return str(error), None
+            actual = checksum_of(source.read_claimed(source.claim(file, None)), kind.algorithm)
         if actual not in expected:
-            return f"its checksum is {actual}, and its checksum file says {min(expected).partition(':')[2]}"
-        move.must_match = actual
-        return ""
+            return f"its checksum is {actual}, and its checksum file says {min(expected).partition(':')[2]}", None
+        return None, actual

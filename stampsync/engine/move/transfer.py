@@ -7,11 +7,16 @@ Each flush stands between two things that a power cut must not reorder:
 
 import contextlib
 import datetime as dt
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from stampsync.engine.move.moves import Move, Result, Route, arrival_for
-from stampsync.ledger.arrivals import Arrival, Outcome, pack
+from msgspec.structs import replace
+
+from stampsync.engine.move import versions
+from stampsync.engine.move.moves import RECORDED, Move, Result, Route
+from stampsync.engine.move.versions import Archive, Version
+from stampsync.ledger.arrivals import Arrival, pack
 from stampsync.plugin import (
     Absent,
     Claim,
@@ -25,12 +30,10 @@ from stampsync.plugin import (
     StampsyncError,
     Store,
     Unreachable,
-    checksum_of,
     explain,
     new_hideout,
 )
 from stampsync.plugin.payload import hasher
-from stampsync.rules.names import check_length, versioned
 
 Reply = TypeVar("Reply")
 _NAMING_ROUNDS = 8
@@ -50,256 +53,254 @@ class Journal(Protocol):
 
 def transfer(route: Route, moves: Sequence[Move], journal: Journal) -> tuple[list[Result], StampsyncError | None]:
     """Give a result for each move, and the error if it is one that should stop the feed."""
-    items = [_Item(move) for move in moves]
+    files = [_File(move) for move in moves]
     try:
         with route.source.as_source() as source, route.destination.as_destination(route.owner, len(moves)) as target:
-            _Batch(route, items, source, target, journal).run()
+            _Batch(route, files, source, target, journal).run()
     except Exception as error:
-        for item in items:
-            if not item.recorded and item.result.outcome not in ("gone", "waiting", "failed"):
-                item.result = Result("failed", explain(error), still_hidden=item.result.still_hidden)
-        return [item.result for item in items], error if isinstance(error, StampsyncError) else Unreachable(
-            explain(error)
-        )
-    return [item.result for item in items], None
+        failed = Result("failed", explain(error))
+        results = [failed if file.state < _State.RECORDED else file.result for file in files]
+        return results, error if isinstance(error, StampsyncError) else Unreachable(explain(error))
+    return [file.result for file in files], None
 
 
-def holds(store: Store, path: str, size: int, checksum: str) -> bool:
-    """Tell by reading it whether a store has these bytes at a path."""
-    found = store.stat(path)
-    if found is None or found.kind != "file" or found.size != size:
-        return False
-    return checksum_of(store.read(path), checksum.partition(":")[0]) == checksum
+class _State(enum.IntEnum):
+    WANTED = enum.auto()
+    CLAIMED = enum.auto()
+    STAGED = enum.auto()
+    """Its copy is verified, and has no name yet."""
+    STORED = enum.auto()
+    """The archive has its bytes under their final name, or it is a reject to delete."""
+    RECORDED = enum.auto()
+    """The ledger has it, so its source may go."""
+    ENDED = enum.auto()
+    """It has gone or was given up, and `result` says why."""
 
 
-def newest_version(store: Store, name: str, likely: int) -> int:
-    """Find the highest version that is really there, or 0. The ledger only says where to start looking."""
-    newest = likely
-    while store.stat(versioned(name, newest + 1)):
-        newest += 1
-    while newest and not store.stat(versioned(name, newest)):
-        newest -= 1
-    return newest
+class _File:
+    """`claim` is set from CLAIMED on, `staged` while STAGED, `arrival` from STAGED on, and `row` once RECORDED."""
 
-
-class _Item:
-    __slots__ = ("claim", "intended", "move", "recorded", "result", "row", "staged")
+    __slots__ = ("arrival", "claim", "move", "result", "row", "staged", "state")
     claim: Claim
+    staged: Any
+    arrival: Arrival
+    row: int
 
     def __init__(self, move: Move) -> None:
-        self.move, self.result = move, Result()
-        self.staged: Any = None
-        self.intended: Arrival | None = None
-        self.recorded = False
-        self.row = 0
-
-    def arrival(self, outcome: Outcome) -> Arrival:
-        arrival, result = self.intended, self.result
-        if arrival is None or arrival.outcome != outcome or arrival.version != result.version:
-            hidden = bool(self.claim.hidden_at)
-            arrival = self.intended = arrival_for(self.move, outcome, result.version, result.checksum, hidden)
-        return arrival
-
-    @property
-    def published_as(self) -> Outcome:
-        return "quarantined" if self.move.rejection else "delivered"
+        self.move, self.state, self.result = move, _State.WANTED, RECORDED
 
 
 class _Batch:
-    def __init__(self, route: Route, items: list[_Item], source: Source, target: Destination, journal: Journal) -> None:
-        self._route, self._items, self._source, self._target, self._journal = route, items, source, target, journal
+    """It alone changes its files' states."""
+
+    def __init__(self, route: Route, files: list[_File], source: Source, target: Destination, journal: Journal) -> None:
+        self._route, self._files, self._source, self._target, self._journal = route, files, source, target, journal
+        self._archive = Archive(route.destination)
         self._hideouts: dict[dt.date, str] = {}
+        self._named: list[Arrival] = []
         self._in_doubt: list[Arrival] = []
 
     def run(self) -> None:
         try:
-            self._claim_and_stage_all()
+            wanted = [(file.move.entry, self._hideout(file.move)) for file in self._files]
+            self._each(self._stage, self._files, self._source.claim_all(wanted))
             self._source.flush()  # A claim that a power cut took back would forget its date.
             self._target.flush()
             self._publish_all()
             self._target.flush()
             self._record()
-        except BaseException:
-            for item in self._items:
-                self._give_up(item)
+        except BaseException as error:
+            for file in self._files:
+                if file.state < _State.RECORDED:
+                    self._give_up(file, Result("failed", explain(error)))
             raise
-        if not self._route.keep_source:
-            self._remove_all()
+        self._remove_all([file for file in self._in(_State.RECORDED) if not self._keeps(file.move)])
+
+    def _in(self, state: _State) -> list[_File]:
+        return [file for file in self._files if file.state is state]
 
     def _each(
-        self, action: Callable[[_Item, Callable[[], Reply]], None], items: list[_Item], replies: Replies[Reply]
+        self, action: Callable[[_File, Callable[[], Reply]], None], files: list[_File], replies: Replies[Reply]
     ) -> None:
         """Act on a store's reply for each file. One that fails goes back, and the rest go on."""
         with contextlib.closing(replies):
-            for item, reply in zip(items, replies, strict=True):
+            for file, reply in zip(files, replies, strict=True):
                 try:
-                    action(item, reply)
+                    action(file, reply)
                 except Exception as error:
-                    self._fail(item, error)
+                    self._give_up(file, Result("waiting" if isinstance(error, NotReady) else "failed", explain(error)))
                     if isinstance(error, Unreachable):
                         raise
 
-    def _claim_and_stage_all(self) -> None:
-        keep, moves = self._route.keep_source, (item.move for item in self._items)
-        wanted = [(move.entry, None if keep else self._hideout(move.date)) for move in moves]
-        self._each(self._stage, self._items, self._source.claim_all(wanted))
-
-    def _stage(self, item: _Item, claimed: Callable[[], Claim]) -> None:
-        move, result = item.move, item.result
+    def _stage(self, file: _File, claimed: Callable[[], Claim]) -> None:
+        move, algorithm = file.move, self._route.algorithm
         try:
-            item.claim = claimed()
+            file.claim, file.state = claimed(), _State.CLAIMED
         except Absent:
-            result.outcome = "gone"
+            file.state, file.result = _State.ENDED, Result("gone")
             return
-        if move.earlier and self._was_dealt_with(item, move.earlier.arrival):
-            result.outcome, item.row = "unchanged" if self._route.keep_source else "finished", move.earlier.row
+        version, checksum = versions.first_version(move), ""
+        if move.past and self._was_dealt_with(file):
             return
-        payload = self._payload(item, self._route.algorithm)
-        if move.name is None:
-            result.checksum, result.outcome = payload.drain(), "deleted"
-            return
-        item.staged = self._target.adopt(item.claim, payload)
-        if item.staged is None:
-            item.staged = self._target.stage(self._likely_name(move, move.name), payload)
+        repeat = None
+        if version.is_stored or (move.past and (move.past.same_sending or move.past.must_wait)):
+            checksum = self._payload(file, algorithm).drain()
+            version = (repeat := versions.find_repeat(move, checksum, self._archive)) or version
+        if not version.is_stored:
+            checksum = self._copy(file, version.path if repeat else self._likely_path(move, version), checksum)
+            if move.past and not repeat:
+                version = versions.choose_version(move, checksum, self._archive, adds=self._route.adds)
+        self._settle_on(file, version, checksum)
+
+    def _was_dealt_with(self, file: _File) -> bool:
+        move, earlier = file.move, file.move.past and file.move.past.unremoved
+        if not earlier or not versions.is_unchanged(move, lambda algorithm: self._payload(file, algorithm).drain()):
+            return False
+        if not self._keeps(move):
+            if not self._archive.holds(earlier.path, earlier.size, earlier.checksum):
+                return False
+            self._rely_on(file, earlier.path)
+        file.state, file.row = _State.STORED, earlier.id
+        file.result = Result("unchanged" if self._keeps(move) else "finished")
+        return True
+
+    def _likely_path(self, move: Move, first: Version) -> str:
+        """An upload in parts is tied to its name, and the first version's may be free while a later one exists."""
+        if not move.past or move.entry.size < LONG_FILE:
+            return first.path
+        newest = max(versions.newest_version(move, self._archive), move.past.reserved_version)
+        return first._replace(number=newest + 1).path
+
+    def _copy(self, file: _File, path: str, known_checksum: str) -> str:
+        payload = self._payload(file, self._route.algorithm)
+        staged = self._target.adopt(file.claim, payload)
+        file.staged = self._target.stage(path, payload) if staged is None else staged
+        file.state = _State.STAGED
         if not payload.checksum:
             raise StampsyncError("the destination's backend did not take the whole file")
-        result.checksum, result.version = payload.checksum, 1
-        if move.known_version:
-            self._choose_version(item)
+        if known_checksum and payload.checksum != known_checksum:
+            raise NotReady("it changed while it was read")
+        return payload.checksum
 
-    def _likely_name(self, move: Move, name: str) -> str:
-        """An upload in parts is tied to its name, and the first version's may be free while a later one exists."""
-        if not move.known_version or move.entry.size < LONG_FILE:
-            return name
-        return versioned(name, newest_version(self._route.destination, name, move.known_version) + 1)
+    def _settle_on(self, file: _File, version: Version, checksum: str) -> None:
+        file.arrival = versions.arrival_of(file.move, version, checksum, hidden=bool(file.claim.hidden_at))
+        if version.is_stored:
+            if version.name:
+                self._rely_on(file, version.path)
+            self._discard(file)
+            file.state = _State.STORED
 
-    def _was_dealt_with(self, item: _Item, earlier: Arrival) -> bool:
-        if earlier.size != item.move.entry.size or earlier.name is None:
-            return False
-        if self._payload(item, earlier.checksum.partition(":")[0]).drain() != earlier.checksum:
-            return False
-        if self._route.keep_source:
-            return True
-        return self._secure_if_same(item, versioned(earlier.name, earlier.version), earlier.checksum)
-
-    def _choose_version(self, item: _Item) -> None:
-        move, result, name = item.move, item.result, item.move.name or ""
-        if newest := newest_version(self._route.destination, name, max(move.known_version, result.version)):
-            move.check_name_is_ours()
-        if newest and self._secure_if_same(item, versioned(name, newest), result.checksum):
-            self._discard(item)
-            result.outcome, result.version = "quarantined" if move.rejection else "duplicate", newest
-        else:
-            result.version = newest + 1
-            check_length(versioned(name, result.version))
-
-    def _secure_if_same(self, item: _Item, path: str, checksum: str) -> bool:
-        if same := holds(self._route.destination, path, item.move.entry.size, checksum):
-            would_go = not (item.claim.hidden_at or self._route.keep_source)
-            if would_go and _is_same_object(item.move.entry, self._route.destination, path):
-                raise StampsyncError("it is its own copy: the source and the destination are one place")
-            self._target.secure(path)  # Whoever put it there may never have flushed it.
-        return same
+    def _rely_on(self, file: _File, path: str) -> None:
+        """Prepare to remove a source on the strength of a copy that was there already."""
+        would_go = not (file.claim.hidden_at or self._keeps(file.move))
+        if would_go and _is_same_object(file.move.entry, self._route.destination, path):
+            raise StampsyncError("it is its own copy: the source and the destination are one place")
+        self._target.secure(path)  # Whoever put it there may never have flushed it.
 
     def _publish_all(self) -> None:
         """A name that turns out to be taken is chosen again, under a new intent."""
-        unnamed = self._items
         for _ in range(_NAMING_ROUNDS):
-            if not (unnamed := [item for item in unnamed if not item.result.outcome]):
+            if not (unnamed := self._in(_State.STAGED)):
                 return
-            intended = (item for item in self._items if item.result.outcome in ("", item.published_as))
-            self._journal.intend(pack([item.arrival(item.published_as) for item in intended] + self._in_doubt))
-            copies = [(item.staged, versioned(item.move.name or "", item.result.version)) for item in unnamed]
+            self._journal.intend(pack([*self._named, *self._in_doubt, *(file.arrival for file in unnamed)]))
+            copies = [(file.staged, file.arrival.path) for file in unnamed]
             self._each(self._publish, unnamed, self._target.publish_all(copies))
-        for item in unnamed:
-            if not item.result.outcome:
-                self._fail(item, StampsyncError(f"another program keeps taking the names of {item.move.name}"))
+        for file in self._in(_State.STAGED):
+            self._give_up(file, Result("failed", f"another program keeps taking the names of {file.move.name}"))
 
-    def _publish(self, item: _Item, published: Callable[[], None]) -> None:
+    def _publish(self, file: _File, published: Callable[[], None]) -> None:
+        arrival = file.arrival
         try:
             published()
         except NameTaken:
-            self._choose_version(item)
+            if arrival.outcome == "repeated":
+                raise NotReady("another run has just restored its copy") from None
+            adds, taken = self._route.adds, arrival.version
+            version = versions.choose_version(file.move, arrival.checksum, self._archive, adds=adds, taken=taken)
+            self._settle_on(file, version, arrival.checksum)
         except Exception:  # It may have got its name all the same, so its intent stays open.
-            self._in_doubt.append(item.arrival(item.published_as))
+            self._in_doubt.append(arrival)
             raise
         else:
-            item.staged, item.result.outcome = None, item.published_as
+            self._named.append(arrival)
+            file.state = _State.STORED
 
     def _record(self) -> None:
-        new = [(item, outcome) for item in self._items if (outcome := _RECORDED.get(item.result.outcome))]
-        arrivals = [item.arrival(outcome) for item, outcome in new]
-        rows = self._journal.record(pack(arrivals), pack(self._in_doubt) if self._in_doubt else None)
-        for (item, _), row in zip(new, rows, strict=True):
-            item.row = row
-        for item in self._items:
-            item.recorded = bool(item.row)
+        stored = self._in(_State.STORED)
+        new = [file for file in stored if file.result is RECORDED]
+        rows = self._journal.record(
+            pack([file.arrival for file in new]), pack(self._in_doubt) if self._in_doubt else None
+        )
+        for file, row in zip(new, rows, strict=True):
+            file.row = row
+        for file in stored:
+            file.state = _State.RECORDED
 
-    def _remove_all(self) -> None:
-        items, removed, trouble = [item for item in self._items if item.recorded], [], None
-        with contextlib.closing(self._source.remove_all([item.claim for item in items])) as replies:
-            for item, remove in zip(items, replies, strict=True):
+    def _remove_all(self, files: list[_File]) -> None:
+        if not files:
+            return
+        removed, outage = [], None
+        with contextlib.closing(self._source.remove_all([file.claim for file in files])) as replies:
+            for file, remove in zip(files, replies, strict=True):
                 try:
-                    if trouble:  # Each further try would wait out the same timeout.
-                        raise trouble
+                    if outage:  # Each further try would wait out the same timeout.
+                        raise outage
                     remove()
-                    removed.append(item.row)
+                    removed.append(file.row)
                 except NotReady as error:
-                    item.result.stays, item.result.reason = "waiting", f"{error}, so it is a new arrival"
-                    self._release(item)
+                    self._release(file, Result(file.result.outcome, f"{error}, so it is a new arrival", "waiting"))
                 except Exception as error:
-                    item.result.stays, item.result.reason = (
-                        "failed",
-                        f"the source could not be removed: {explain(error)}",
-                    )
-                    trouble = error if isinstance(error, Unreachable) else None
+                    reason = f"the source could not be removed: {explain(error)}"
+                    file.result = Result(file.result.outcome, reason, "failed")
+                    outage = error if isinstance(error, Unreachable) else None
         if removed:
             self._source.flush()  # A claim that came back after a later version would pass for the latest.
             self._journal.removed(removed)
 
-    def _fail(self, item: _Item, error: Exception) -> None:
-        item.result = Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))
-        self._give_up(item)
+    def _give_up(self, file: _File, result: Result) -> None:
+        self._discard(file)
+        move = file.move
+        if move.past and move.past.unremoved and move.is_claimed and result.outcome != "waiting":
+            file.result = replace(result, still_hidden=True)  # Put back, it would be delivered under another date.
+        elif file.state is _State.WANTED:
+            file.result = result
+        else:
+            self._release(file, result)
+        file.state = _State.ENDED
 
-    def _give_up(self, item: _Item) -> None:
-        self._discard(item)
-        if item.move.earlier and item.move.path != item.move.entry.path and item.result.outcome != "waiting":
-            item.result.still_hidden = True  # Put back, it would be delivered again under another date.
-        elif hasattr(item, "claim"):
-            self._release(item)
-
-    def _release(self, item: _Item) -> None:
+    def _release(self, file: _File, result: Result) -> None:
         try:
-            self._source.release(item.claim)
+            self._source.release(file.claim)
+            file.result = result
         except Exception as error:
-            item.result.still_hidden = True
-            item.result.reason = f"{item.result.reason}; it stays at {item.claim.hidden_at}, because {explain(error)}"
-        del item.claim
+            reason = f"{result.reason}; it stays at {file.claim.hidden_at}, because {explain(error)}"
+            file.result = replace(result, reason=reason, still_hidden=True)
 
-    def _discard(self, item: _Item) -> None:
-        staged, item.staged = item.staged, None
-        if staged is not None:
+    def _discard(self, file: _File) -> None:
+        if file.state is _State.STAGED:
             with contextlib.suppress(Exception):  # The next sweep takes it.
-                self._target.discard(staged)
+                self._target.discard(file.staged)
 
-    def _hideout(self, date: dt.date) -> str:
-        return self._hideouts.get(date) or self._hideouts.setdefault(date, new_hideout(date))
+    def _keeps(self, move: Move) -> bool:
+        return self._route.keep_source and not move.rejection
 
-    def _payload(self, item: _Item, algorithm: str) -> Payload:
-        entry, chunks = item.move.entry, self._source.read_claimed(item.claim)
+    def _hideout(self, move: Move) -> str | None:
+        if self._keeps(move):
+            return None
+        return self._hideouts.get(move.date) or self._hideouts.setdefault(move.date, new_hideout(move.date))
+
+    def _payload(self, file: _File, algorithm: str) -> Payload:
+        entry, chunks = file.move.entry, self._source.read_claimed(file.claim)
         if entry.size >= LONG_FILE:
             chunks = self._reporting(chunks)
-        if item.move.must_match:
-            chunks = _matching(chunks, item.move.must_match)
+        if file.move.must_match:
+            chunks = _matching(chunks, file.move.must_match)
         return Payload(chunks, entry.size, algorithm, entry.modified_ns, self._route.mode or entry.mode)
 
     def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             self._journal.advanced(len(chunk))
             yield chunk
-
-
-_RECORDED: dict[str, Outcome] = {name: name for name in ("delivered", "duplicate", "quarantined", "deleted")}
 
 
 def _is_same_object(entry: Entry, store: Store, path: str) -> bool:

@@ -1,0 +1,262 @@
+"""One feed's catalogue."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stampsync.catalog.adoption import Adoption, Doubt
+from stampsync.catalog.archive import ArchiveWalk
+from stampsync.catalog.files import File, current_files
+from stampsync.catalog.identity import follow_moved_archives, open_earlier, routes_of
+from stampsync.catalog.locations import located
+from stampsync.catalog.scan import in_chunks
+from stampsync.config import Config, Feed
+from stampsync.ledger import Ledger
+from stampsync.ledger.arrivals import Recorded
+from stampsync.ledger.routes import Route
+from stampsync.plugin import Entry, LedgerError, StampsyncError, Store, Unreachable, explain
+from stampsync.rules.dates import folder_date
+from stampsync.rules.names import unversioned
+
+_DATES_AT_ONCE = 32
+_MOST_SEARCHED = 100_000
+
+
+class Day(Struct):
+    """A date's files, after the archive was compared with the ledger."""
+
+    date: dt.date
+    files: list[File]
+    unrecorded: list[Recorded] = []
+    """Among the files' versions, and not in the ledger yet."""
+    unreadable: str | None = None
+    """Why the comparison could not be made."""
+    doubt: str | None = None
+    """Why a file that was not counted may belong to it."""
+
+    @property
+    def held(self) -> list[File]:
+        return [file for file in self.files if not file.is_lost]
+
+    def require_readable(self) -> None:
+        if self.unreadable:
+            raise Unreachable(self.unreadable)
+
+    def require_whole(self) -> None:
+        """What is made from all of a date's files must not be made from some."""
+        self.require_readable()
+        if self.doubt:
+            raise StampsyncError(f"the date's files are in doubt: {self.doubt}")
+
+
+class Catalog:
+    """Making it touches no store. Threads share it."""
+
+    def __init__(self, config: Config, ledger: Ledger, feed: Feed, clock: Callable[[], float]) -> None:
+        self._config, self._ledger, self.feed, self._clock = config, ledger, feed, clock
+        self._pretended: dict[str, list[Recorded]] = {}
+        self._stores = {target.location: target for target in feed.targets}
+        self.routes = {route.id: route for route in routes_of(ledger, feed)}
+
+    def follow_moved_archives(self) -> None:
+        if any(route.destination not in self._places for route in self.routes.values()):
+            follow_moved_archives(self._config, self._ledger, self.feed)
+            self.routes = {route.id: route for route in routes_of(self._ledger, self.feed)}
+
+    def route_to(self, target: Store) -> int:
+        """Give the route that deliveries are recorded under."""
+        places = (self.feed.source.location, target.location)
+        return next((one.id for one in self.routes.values() if (one.source, one.destination) == places), 0)
+
+    def routes_to(self, *targets: Store) -> list[int]:
+        """List the feed's routes to these places, from any source that it has had."""
+        return [one.id for one in self.routes.values() if any(one.destination == store.location for store in targets)]
+
+    def store_of(self, row: Recorded) -> Store:
+        place = self.routes[row.route].destination
+        if place not in self._stores:
+            self._stores[place] = open_earlier(self._config, self.feed, place)
+        return self._stores[place]
+
+    def describe_source(self, row: Recorded) -> str:
+        route = next(route for route in self._ledger.routes.all() if route.id == row.route)
+        if route.source == self.feed.source.location:
+            return f"{row.source} of feed '{route.feed}'"
+        return f"{route.source.rstrip('/')}/{row.source} of feed '{route.feed}'"
+
+    def close(self) -> None:
+        for place in self._stores.keys() - self._places:
+            self._stores[place].close()
+
+    def pretend(self, row: Recorded) -> None:
+        """Count what a dry run would have recorded."""
+        self._pretended.setdefault(row.name or "", []).append(row)
+
+    def recorded(self, date: dt.date) -> list[File]:
+        """List a date's files by the ledger alone."""
+        return self._files(self._rows(date))
+
+    def repeats(self, date: dt.date) -> list[Recorded]:
+        """List what came for a date, and was an earlier date's file again."""
+        pretended = [row for rows in self._pretended.values() for row in rows if row.came_for == str(date)]
+        return self._ledger.files.repeats_for(self.routes, date) + pretended
+
+    def named(self, target: Store, names: Sequence[str]) -> list[Recorded]:
+        """List the versions of these names that any feed has put there, or this one in an earlier archive."""
+        routes = {route.id for route in self._ledger.routes.having("destination", target.location)}
+        routes.update(self.routes if target is self.feed.destination else ())
+        pretended = [row for name in names for row in self._pretended.get(name, ())] if self._pretended else []
+        return self._ledger.files.named(routes, names) + [row for row in pretended if row.outcome != "repeated"]
+
+    def day(self, date: dt.date) -> Day:
+        return next(self.days([date]))
+
+    def days(self, dates: Iterable[dt.date]) -> Iterator[Day]:
+        """Compare each date's place in the archive with the ledger. Nothing is written."""
+        for some in in_chunks(dates, _DATES_AT_ONCE):
+            try:
+                yield from self._compare(some)
+            except LedgerError:
+                raise
+            except (StampsyncError, OSError) as error:
+                yield from (Day(date, self.recorded(date), unreadable=explain(error)) for date in some)
+
+    def dates(self) -> list[dt.date]:
+        """List every date that the ledger or the archive may have files for."""
+        dates = self._ledger.history.dates(self.routes)
+
+        def enter(folder: str) -> bool:
+            dates.update(filter(None, [told := folder_date(folder)]))
+            return told is None
+
+        traced = map(self._adoption.trace, ArchiveWalk(self.feed, self._config.places).everything(enter))
+        dates |= {dt.date.fromisoformat(row.date) for row in traced if isinstance(row, Recorded)}
+        return sorted(dates)
+
+    def adopt(self, day: Day, run: Callable[[], int]) -> Day:
+        """Hash and record a day's unrecorded files. `run` gives the id to record them under."""
+        if not day.unrecorded or self._ledger.database.read_only:
+            return day
+        for rows in in_chunks(self._adoption.hashed(day.unrecorded), 1000):
+            with self._ledger.transaction():
+                run_id = run()
+                self._ledger.files.add([replace(row, run=run_id) for row in rows])
+                if self.feed.steps:
+                    self._ledger.follow_ups.add(self.feed.name, "steps", [str(day.date)], self._ledger.files.last_id())
+        return self.refreshed(day)
+
+    def refreshed(self, day: Day) -> Day:
+        """Give a day as the ledger has it now, without listing the archive again."""
+        lost = {file.current.id for file in day.files if file.is_lost}
+        return _marking(replace(day, unrecorded=[]), self.recorded(day.date), lost)
+
+    def with_checksum(self, row: Recorded) -> Recorded:
+        return row if row.checksum else next(self._adoption.hashed([row]), row)
+
+    def found_copies(self, mtimes: Collection[int]) -> list[Recorded]:
+        """List copies with these mtimes that the ledger did not see come, and so knows no sender's path for."""
+        rows = self._ledger.files.adopted_with(self.routes, mtimes)
+        older = [mtime for mtime in mtimes if mtime < self._began_ns]
+        traced = [self._adoption.trace(entry) for mtime in older for entry in self._older_copies.get(mtime, ())]
+        return rows + [row for row in traced if isinstance(row, Recorded)]
+
+    @cached_property
+    def _began_ns(self) -> float:
+        return (self._ledger.history.began() or self._clock()) * 1e9
+
+    @cached_property
+    def _older_copies(self) -> dict[int, list[Entry]]:
+        """By mtime, which only a local copy is sure to keep: the copies that may be older than the ledger."""
+        copies = defaultdict(list)
+        if self.feed.destination.local_path:
+            for entry in islice(ArchiveWalk(self.feed, self._config.places).everything(), _MOST_SEARCHED):
+                if entry.modified_ns < self._began_ns:
+                    copies[entry.modified_ns].append(entry)
+        return copies
+
+    @cached_property
+    def _places(self) -> set[str]:
+        return {target.location for target in self.feed.targets}
+
+    @cached_property
+    def _adoption(self) -> Adoption:
+        return Adoption(self._config, self.feed, self.route_to(self.feed.destination), self._clock)
+
+    def _rows(self, date: dt.date) -> list[Recorded]:
+        rows = [row for some in self._pretended.values() for row in some if row.date == str(date)]
+        pretended = [row for row in rows if row.outcome in ("delivered", "duplicate")]
+        return self._ledger.files.archived(self.routes, date) + pretended
+
+    def _files(self, rows: Iterable[Recorded]) -> list[File]:
+        return current_files(rows, self.feed.same_file, self.feed.selection)
+
+    def _compare(self, dates: list[dt.date]) -> list[Day]:
+        store, walk = self.feed.destination, ArchiveWalk(self.feed, self._config.places)
+        listed = {entry.path: entry for entry in walk.of_dates(set(dates))}
+        for folder, reason in walk.unreadable.items():
+            raise Unreachable(f"{located(store, folder)} cannot be read: {reason}")
+        # A delivery has an intent before it has a name, and a row before it loses the intent: so this order.
+        routes = self._ledger.routes.having("destination", store.location)
+        intents = self._ledger.files.open_intents([route.id for route in routes])
+        rows, here = {date: self._rows(date) for date in dates}, set(self.routes_to(store))
+        known = {arrival.path for _, arrivals in intents for arrival in arrivals}
+        known |= {row.path for some in rows.values() for row in some if row.route in here and _knows(row, listed)}
+        found: dict[str, list[Recorded]] = defaultdict(list)
+        doubts: dict[dt.date | None, str] = {}
+        for one in self._unrecorded([entry for path, entry in listed.items() if path not in known], dates):
+            if isinstance(one, Doubt):
+                doubts.setdefault(one.date, one.reason)
+            else:
+                found[one.date].append(one)
+        days = []
+        for date in dates:
+            unrecorded = sorted(found[str(date)], key=lambda row: row.version)
+            day = Day(date, self._files(rows[date] + unrecorded), unrecorded, doubt=doubts.get(date, doubts.get(None)))
+            days.append(self._with_losses(day, listed, here))
+        return days
+
+    def _unrecorded(self, entries: list[Entry], dates: Collection[dt.date]) -> Iterator[Recorded | Doubt]:
+        """These may still be another date's or another feed's."""
+        adoption, store = self._adoption, self.feed.destination
+        routes = {route.id: route for route in self._ledger.routes.having("destination", store.location)}
+        for some in in_chunks(entries):
+            rows = self._ledger.files.named(routes, [name for entry in some for name in unversioned(entry.path)])
+            listed = {entry.path: entry for entry in some}
+            owners = {row.path: routes[row.route] for row in rows if _knows(row, listed)}
+            for entry in some:
+                owner = owners.get(entry.path)
+                if owner is None:
+                    yield from filter(None, [adoption.trace(entry, dates)])
+                elif self._has_left(owner) and isinstance(row := adoption.trace(entry, dates), Recorded):
+                    advice = f'if that is this feed, set formerly = "{owner.feed}"'
+                    reason = f"{located(store, entry.path)} came by feed '{owner.feed}', which has left the config"
+                    yield Doubt(dt.date.fromisoformat(row.date), f"{reason}; {advice}")
+
+    def _has_left(self, route: Route) -> bool:
+        return route.id not in self.routes and not route.one_off and route.feed not in self._config.configured
+
+    def _with_losses(self, day: Day, listed: Collection[str], here: Collection[int]) -> Day:
+        """A file that was not listed may lie in an earlier archive, under an earlier layout, or have come since."""
+        unseen = [
+            row for file in day.files if (row := file.current).id and not (row.route in here and row.path in listed)
+        ]
+        lost = {row.id: store for row in unseen if (store := self.store_of(row)).stat(row.path) is None}
+        for store in set(lost.values()):
+            if store.stat("") is None:
+                reason = f"{store.location} is unreachable: it had files of {day.date}, and the folder is not there"
+                return replace(day, unreadable=reason)
+        return _marking(day, day.files, lost)
+
+
+def _marking(day: Day, files: list[File], lost: Collection[int]) -> Day:
+    return replace(day, files=[replace(file, is_lost=True) if file.current.id in lost else file for file in files])
+
+
+def _knows(row: Recorded, listed: dict[str, Entry]) -> bool:
+    """A file that someone was still copying in when it was adopted is adopted again."""
+    return row.outcome != "adopted" or row.path not in listed or listed[row.path].size == row.size

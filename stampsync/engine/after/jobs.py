@@ -1,0 +1,82 @@
+"""A date's files as a step sees them."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from stampsync.catalog import Day, File
+from stampsync.catalog.locations import located
+from stampsync.config import Feed
+from stampsync.config.model import FeedStep
+from stampsync.engine.context import Run
+from stampsync.plugin import Delivered, Job, Store
+from stampsync.rules.names import name_values
+
+
+class Jobs:
+    def __init__(self, run: Run, feed: Feed) -> None:
+        self._run, self._feed, self._catalog = run, feed, run.catalog(feed)
+        self._rank = cache(self._find_rank)
+
+    def job(self, step: FeedStep, day: Day, files: Sequence[Delivered]) -> Job:
+        config, feed = self._run.config, self._feed
+        now = feed.calendar.local(max(file.current.time for file in day.files))
+        former = {*feed.formerly, *self._run.ledger.routes.former_names(feed.name)}
+        return Job(
+            feed.name,
+            day.date,
+            files,
+            {"feed": feed.name, "date": day.date, "now": now},
+            config.state / "steps" / step.type,
+            former_names=sorted(former.difference(config.configured)),
+            other_feeds=config.configured.keys() - {feed.name},
+            rank=self._rank,
+        )
+
+    def describe(self, day: Day) -> dict[int, Delivered]:
+        """By row, each as new."""
+        keys = {file.key for file in day.files}
+        return {file.current.id: self._describe(file, day.date, keys) for file in day.files}
+
+    def _describe(self, file: File, date: dt.date, keys: set[str]) -> Delivered:
+        feed, row, store = self._feed, file.current, self._catalog.store_of(file.current)
+        location = located(store, row.path)
+        values = {
+            **dict.fromkeys(feed.selection.fields, ""),
+            **file.fields,
+            **name_values(row.source.rpartition("/")[2]),
+            "feed": feed.name,
+            "date": date,
+            "now": feed.calendar.local(row.time),
+            "path": location,
+        }
+        return Delivered(
+            *(file.key, location, row.size, row.checksum, values, True, partial(_fetch, store, row.path)),
+            adopted=row.outcome == "adopted",
+            adopted_checksums={one.checksum for one in file.versions if one.outcome != "delivered"},
+            replaces=file.aliases - keys,
+        )
+
+    def _find_rank(self, date: dt.date) -> tuple[dt.date, float, bool]:
+        """A slip such as 2072 for 2027 must not keep every later file out of a snapshot."""
+        calendar = self._feed.calendar
+        has_come = date <= calendar.today(self._run.clock())
+        files = self._catalog.recorded(date) or ([] if has_come else self._catalog.day(date).files)
+        delivered = max((file.current.time for file in files), default=0)
+        return date if has_come else calendar.today(delivered), delivered, has_come
+
+
+@contextlib.contextmanager
+def _fetch(store: Store, path: str) -> Iterator[Path]:
+    if store.local_path:
+        yield store.local_path / path
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="stampsync-") as folder:
+        download = Path(folder, path.rpartition("/")[2])
+        with download.open("wb") as file:
+            file.writelines(store.read(path))
+        yield download

@@ -1,0 +1,126 @@
+"""What an arrival is to the archive: a new version, a duplicate, or a repeat. A run and a dry run both ask here."""
+
+import datetime as dt
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stampsync.engine.move.moves import NO_PAST, Move
+from stampsync.ledger.arrivals import Arrival, Outcome, pack_fields, storable_time
+from stampsync.plugin import Entry, NotReady, StampsyncError, Store, checksum_of
+from stampsync.rules.names import check_length, versioned
+
+RESTORED = "the archive had lost its copy, and this restored it"
+
+
+class Version(NamedTuple):
+    outcome: Outcome
+    name: str | None
+    number: int
+    date: dt.date
+    is_stored: bool = False
+    """The archive has these bytes under this name already."""
+
+    @property
+    def path(self) -> str:
+        return versioned(self.name or "", self.number)
+
+
+class Archive:
+    """What the choice needs to know of a destination."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def find(self, path: str) -> Entry | None:
+        return self._store.stat(path)
+
+    def holds(self, path: str, size: int, checksum: str) -> bool:
+        """Tell by reading it whether these bytes are at a path."""
+        found = self._store.stat(path)
+        if found is None or found.kind != "file" or found.size != size:
+            return False
+        return checksum_of(self._store.read(path), checksum.partition(":")[0]) == checksum
+
+
+def first_version(move: Move) -> Version:
+    if move.name is None:
+        return Version("deleted", None, 0, move.date, is_stored=True)
+    return Version("quarantined" if move.rejection else "delivered", move.name, 1, move.date)
+
+
+def is_unchanged(move: Move, hash_with: Callable[[str], str]) -> bool:
+    """Tell whether a source that was dealt with before still has the same bytes."""
+    earlier = (move.past or NO_PAST).unremoved
+    if earlier is None or earlier.size != move.entry.size or earlier.name is None:
+        return False
+    return hash_with(earlier.checksum.partition(":")[0]) == earlier.checksum
+
+
+def find_repeat(move: Move, checksum: str, archive: Archive) -> Version | None:
+    """A mirror sends a file again that we have taken. It keeps its date, and undoes no correction."""
+    past = move.past or NO_PAST
+    for sent in past.same_sending:
+        version = Version("repeated", sent.name, sent.version, dt.date.fromisoformat(sent.date))
+        if archive.holds(sent.path, sent.size, checksum):
+            return version._replace(is_stored=True)
+        if sent.checksum == checksum:
+            if archive.find(sent.path):
+                raise StampsyncError(f"it was delivered as {sent.path}, which has changed; move that, to restore it")
+            never_left = past.unremoved and past.unremoved.id == sent.id and sent.version >= past.known_version
+            return version._replace(outcome="delivered") if never_left else version
+    if past.must_wait:
+        raise NotReady(past.must_wait)
+    return None
+
+
+def choose_version(move: Move, checksum: str, archive: Archive, *, adds: bool, taken: int = 0) -> Version:
+    """`taken` is a version whose name turned out to be in use."""
+    first, past, entry = first_version(move), move.past or NO_PAST, move.entry
+    newest = newest_version(move, archive, taken)
+    if newest and past.conflict:
+        raise StampsyncError(past.conflict)
+    for number in range(newest, 0 if adds else min(newest - 1, past.known_version), -1):
+        version = first._replace(number=number, is_stored=True)
+        if number == newest or adds:
+            outcome: Outcome = "quarantined" if move.rejection else "duplicate"
+        elif (found := archive.find(version.path)) and found.modified_ns == entry.modified_ns and not move.rejection:
+            outcome = "repeated"  # The ledger does not know this version, and the copy kept its mtime.
+        else:
+            continue
+        if not past.is_superseded and archive.holds(version.path, entry.size, checksum):
+            return version._replace(outcome=outcome)
+    version = first._replace(number=max(newest, past.reserved_version) + 1)
+    check_length(version.path)
+    return version
+
+
+def newest_version(move: Move, archive: Archive, taken: int = 0) -> int:
+    """Find the highest version that is really there, or 0. The ledger only says where to start looking."""
+    name, past = move.name or "", move.past or NO_PAST
+    known = max(past.known_version, taken)
+    newest = start = max(known, past.reserved_version)
+    while archive.find(versioned(name, newest + 1)):
+        newest += 1
+    if newest > start:
+        return newest
+    return next((number for number in range(known, 0, -1) if archive.find(versioned(name, number))), 0)
+
+
+def arrival_of(move: Move, version: Version, checksum: str, *, hidden: bool) -> Arrival:
+    entry, repeated = move.entry, version.outcome == "repeated"
+    return Arrival(
+        version.outcome,
+        version.date.isoformat(),
+        move.path,
+        version.name,
+        version.number,
+        entry.size,
+        checksum,
+        pack_fields(move.fields),
+        entry.identity,
+        entry.changed_ns,
+        int(hidden),
+        RESTORED if repeated and not version.is_stored else move.rejection,
+        storable_time(entry.modified_ns),
+        move.date.isoformat() if repeated and move.date != version.date else None,
+    )

@@ -1,0 +1,82 @@
+"""A feed with a merge and a table, on days that the test chooses."""
+
+import contextlib
+import datetime as dt
+import os
+import shutil
+import sqlite3
+
+import pytest
+
+from stampsync.config import Choice, load_config
+from stampsync.engine.context import Run
+from stampsync.engine.run import run_once
+from stampsync.ledger import Ledger
+from stampsync.rules.dates import Dates
+
+MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/{date}.csv"\n'
+LOAD = '[[feed.step]]\ntype = "load"\ntable = "sales"\n'
+
+
+class Shop:
+    """Each file holds one number, so an output's numbers tell which files it has."""
+
+    def __init__(self, site):
+        self.site, self.home = site, site.home
+        self.settings = {"name": "sales", "source": "landing", "destination": "raw"}
+        self.configure()
+
+    def configure(self, more='match = "{store}_{date}.csv"', steps=MERGE + LOAD, **settings):
+        self.more, self.steps = more, steps
+        self.change(**settings)
+
+    def change(self, **settings):
+        self.settings |= settings
+        lines = "\n".join(f'{key} = "{value}"' for key, value in self.settings.items())
+        self.site.config(f'timezone = "UTC"\n[[feed]]\n{lines}\n{self.more}\n{self.steps}')
+        self.site.landing = self.home / self.settings["source"]
+        self.site.landing.mkdir(exist_ok=True)
+
+    def land(self, path, number, mtime=None):
+        file = self.site.land(path, f"n\n{number}\n")
+        if mtime:
+            os.utime(file, (mtime, mtime))
+        return file
+
+    def run(self, date=None, *, at=None, **options):
+        """Run in this process, at noon on the day `at` if one is given. Give the events, less the summary."""
+        config = load_config(Choice(config=self.home / "stampsync.toml", settle=0))
+        if at:
+            options["clock"] = lambda: dt.datetime.fromisoformat(f"{at}T12:00Z").timestamp()
+        with Ledger(config.state, read_only=options.get("dry_run", False)) as ledger:
+            return list(run_once(Run(config, ledger, dates=Dates.parse(date, None, dt.date.min), **options)))[:-1]
+
+    def names(self, *arguments, **options):
+        return [event.event for event in self.run(*arguments, **options) if event.event != "step"]
+
+    def merged(self, name="2024-01-15"):
+        path = self.home / f"curated/{name}.csv"
+        return sorted(map(int, path.read_text().split()[1:])) if path.exists() else []
+
+    def sql(self, statement):
+        with contextlib.closing(sqlite3.connect(self.home / "warehouse.db", isolation_level=None)) as database:
+            return database.execute(statement).fetchall()
+
+    def table(self):
+        return sorted(int(number) for (number,) in self.sql("SELECT n FROM sales"))
+
+    def latest(self, *arguments):
+        result = self.site.run("log", "--latest", *arguments)
+        assert result.code == 0, result.err
+        return sorted(int((self.home / path).read_text().split()[1]) for path in result.out.splitlines())
+
+    def holds(self, *numbers):
+        assert (self.merged(), self.table(), self.latest("--date", "2024-01-15")) == (sorted(numbers),) * 3
+
+    def lose_ledger(self):
+        shutil.rmtree(self.home / ".stampsync")
+
+
+@pytest.fixture
+def shop(site):
+    return Shop(site)
