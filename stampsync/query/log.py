@@ -1,5 +1,6 @@
 """Finding arrivals in the ledger by name, date and run."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -101,11 +102,14 @@ class LogSearch:
         return iter({file.key: file for file in files()}.values()) if spans_dates else files()
 
     def _recorded(self, routes: list[int]) -> Iterator[File]:
-        """Of a feed that has left the config, only the ledger's word is to be had."""
+        """Of a feed that has left the config, no patterns are known, and no options to reach a server with."""
         ledger, dates = self._query.ledger, self._search.dates
         for date in sorted(ledger.history.dates(routes)):
             if not dates or dates[0] <= date <= dates[1]:
-                yield from current_files(ledger.files.archived(routes, date), SameFile(), Selection())
+                for file in current_files(ledger.files.archived(routes, date), SameFile(), Selection()):
+                    place = self._query.all_routes[file.current.route].destination
+                    if "://" in place or os.path.exists(f"{place}/{file.current.path}"):
+                        yield file
 
     def _chosen(self, files: Iterable[File], run: int | None) -> Iterator[Recorded]:
         rows = (file.current for file in files)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import hashlib
 import itertools
 import os
 import shutil
@@ -15,6 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stampsync import LedgerError
+from stampsync.engine.move.sidecars import Sidecars
 
 LANDED = {"a.csv": b"first", "acme/b.csv": b"second"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -172,6 +174,76 @@ def test_workers_end_with_their_parent_and_the_next_run_finishes(site, number):
     process.send_signal(number)
     process.communicate()  # It returns only when the workers, which share the pipe, have gone too.
     assert number == signal.SIGKILL or not list(site.landing.glob(".*"))
+    assert site.once(date="2024-01-16").code == 0
+    assert sorted(site.files("raw").values()) == sorted(contents)
+    assert os.listdir(site.landing) == []
+
+
+@pytest.mark.parametrize("mover", ["copy", "rename"], indirect=True)
+def test_bytes_that_change_after_their_checksum_was_checked_are_not_published(mover, monkeypatch):
+    site = mover.site
+    site.feed('checksum_file = "{name}.md5"')
+    file = site.land("a.csv", b"right")
+    site.land("a.csv.md5", hashlib.md5(b"right").hexdigest())
+    os.link(file, site.home / "twin")  # With a second link, a new ctime proves nothing.
+    times, save = file.stat(), Sidecars.save
+
+    def swap(sidecars):
+        with (site.home / "twin").open("r+b") as same_file:
+            same_file.write(b"wrong")
+        os.utime(site.home / "twin", ns=(times.st_atime_ns, times.st_mtime_ns))
+        save(sidecars)
+
+    monkeypatch.setattr(Sidecars, "save", swap)
+    assert (mover.run()[0].reason, site.files("raw")) == ("it no longer matches its checksum file", {})
+
+
+def test_a_removal_that_failed_is_all_that_the_next_run_does(mover):
+    mover.site.land("a.csv")
+    os.link(mover.site.landing / "a.csv", mover.site.home / "twin")  # So that it is copied, and not renamed.
+
+    def refuse(name, arguments):
+        if name == "unlink" and arguments[0] == "a.csv":
+            raise OSError(errno.EIO, "I/O error")
+
+    assert [event.event for event in mover.run(refuse)] == ["delivered", "failed", "summary"]
+    assert ([event.event for event in mover.run()], mover.site.files("landing")) == (["summary"], {})
+
+
+IN_WORKERS = """
+import errno, itertools, os, sys
+if "-c" in sys.orig_argv:
+    print("a line from the site's own start-up code")
+    from stampsync.local import syscalls
+    module = syscalls if hasattr(syscalls, "{call}") else os
+    calls, real = itertools.count(1), getattr(module, "{call}")
+    def hook(*arguments, **options):
+        if next(calls) == {nth}:
+            {fault}
+        return real(*arguments, **options)
+    setattr(module, "{call}", hook)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "nth", "fault"),
+    [
+        ("write", 1, "pass"),
+        *((call, 300, "os.kill(os.getpid(), 9)") for call in ("rename", "write", "unlink")),
+        *((call, 300, "raise OSError(errno.EIO, 'I/O error')") for call in ("write", "unlink")),
+        ("flush_filesystem", 3, "os.kill(os.getpid(), 9)"),
+        ("flush_filesystem", 2, "raise OSError(errno.EIO, 'I/O error')"),
+    ],
+)
+def test_a_fault_in_a_worker_process(site, call, nth, fault):
+    site.feed('mode = "0640"')
+    contents = [b"%d" % index for index in range(1001)]
+    for data in contents:
+        site.land(f"f{data.decode()}.csv", data)
+    site.land("../hook/sitecustomize.py", IN_WORKERS.format(call=call, nth=nth, fault=fault))
+    path = os.pathsep.join(filter(None, (str(site.home / "hook"), site.env.get("PYTHONPATH"))))
+    result = site.once("--workers", "2", env=site.env | {"PYTHONPATH": path})
+    assert (result.code, bool(result.events("failed"))) == ((0, False) if fault == "pass" else (1, True))
     assert site.once(date="2024-01-16").code == 0
     assert sorted(site.files("raw").values()) == sorted(contents)
     assert os.listdir(site.landing) == []

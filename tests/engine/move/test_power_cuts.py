@@ -1,8 +1,10 @@
 """Power fails before each call of a run. What was not flushed is discarded, and the next day's run must cope."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import sqlite3
 import stat
 from pathlib import Path
 
@@ -156,3 +158,49 @@ def test_the_check_notices_each_missing_flush(mover, monkeypatch, skipped):
     with pytest.raises(AssertionError, match=r"partial|lost|exactly once"):  # noqa: PT012
         for state in states:
             check_cut(mover, *state)
+
+
+def flushed_when(mover, disk, moment):
+    """Run once. Give the files that a cut would have left at the first call which `moment` accepts, or at the end."""
+    seen = []
+
+    def before(call, arguments):
+        if not seen and (call == "end" or moment(call)):
+            seen.append({path: data for path, data in disk.image(names_survive=0, bytes_survive=0) if data is not None})
+        if call == "flush_file":
+            disk.flush(os.fstat(arguments[0]).st_ino)
+        elif call == "flush_filesystem" and os.fstat(arguments[0]).st_ino == disk.root.stat().st_ino:
+            disk.flush()
+
+    mover.run(before)
+    before("end", ())
+    disk.close()
+    return seen[0]
+
+
+def test_a_removal_is_flushed_or_the_claim_could_return_as_the_latest_version(mover):
+    mover.site.land("a.csv", b"first")
+    landing = Disk(mover.site.landing)
+    landing.flush()
+    assert flushed_when(mover, landing, lambda call: False) == {}
+
+
+def test_a_copy_that_someone_never_flushed_is_flushed_before_its_duplicate_goes(mover):
+    mover.site.land("a.csv", b"first")
+    mover.site.land(f"../raw/{DAY}/a_20240115.csv", b"first")
+    flushed = flushed_when(mover, Disk(mover.site.raw), lambda call: not mover.site.files("landing"))
+    assert flushed == {f"{DAY}/a_20240115.csv": b"first"}
+
+
+def test_a_copy_that_a_dead_run_named_is_flushed_before_it_is_recorded(mover, monkeypatch):
+    site = mover.site
+    site.land("a.csv", b"first")
+    with monkeypatch.context() as patch:
+        patch.setattr(transfer._Batch, "_record", lambda batch: 1 / 0)
+        mover.run()
+
+    def is_recorded(_):
+        with contextlib.closing(sqlite3.connect(site.home / ".stampsync/ledger.sqlite")) as ledger:
+            return ledger.execute("SELECT * FROM files").fetchall()
+
+    assert flushed_when(mover, Disk(site.raw), is_recorded) == {f"{DAY}/a_20240115.csv": b"first"}
