@@ -91,8 +91,8 @@ def test_a_migrated_ledger_has_the_tables_and_indexes_of_a_new_one(old):
     def structure(state):
         with Ledger(state) as ledger:
             return ledger.database.rows(
-                """SELECT one.name, columns.name, columns.type FROM sqlite_master one, pragma_table_info(one.name) columns
-                   UNION SELECT one.name, name_of.name, '' FROM sqlite_master one, pragma_index_info(one.name) name_of"""
+                """SELECT t.name, columns.name, columns.type FROM sqlite_master t, pragma_table_info(t.name) columns
+                   UNION SELECT t.name, name_of.name, '' FROM sqlite_master t, pragma_index_info(t.name) name_of"""
             )
 
     assert structure(old.home / ".stampsync") == structure(old.home / "new")
