@@ -39,7 +39,7 @@ def once(
     dates = Dates.parse(date, to, loaded.calendar.today(time.time()))
 
     def events() -> Generator[Event | Summary, None, None]:
-        with Ledger(loaded.state, read_only=dry_run) as ledger:
+        with Ledger(loaded.state, read_only=dry_run, patience=loaded.patience) as ledger:
             yield from run_once(Run(loaded, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace))
 
     return events()

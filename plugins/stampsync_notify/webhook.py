@@ -5,6 +5,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.plugin import (
     ConfigError,
@@ -18,6 +19,14 @@ from stampsync.plugin import (
     to_json,
 )
 from stampsync_notify.timeouts import call_within
+
+_SHORTEST_REASON = 100
+_ALWAYS_READ = 1 << 16
+"""Bytes. A server that will not take more than some size may hang up before it has read them, or answered."""
+
+
+class _TooLarge(StampsyncError):
+    pass
 
 
 class WebhookSettings(Struct):
@@ -38,8 +47,18 @@ class Webhook(Notifier):
             self._headers[name] = value.strip()
 
     def send(self, digest: Digest) -> None:
-        body = to_json({"feed": digest.feed, "title": digest.title, "events": list(digest.events)})
-        call_within(self._timeout, self._host, partial(self._post, body))
+        """A digest that is refused for its size goes in smaller ones, or it would hold up every later notice."""
+        events, most = list(digest.events), len(digest.events)
+        while events:
+            body = to_json({"feed": digest.feed, "title": digest.title, "events": events[:most]})
+            try:
+                call_within(self._timeout, self._host, partial(self._post, body))
+                del events[:most]
+            except _TooLarge:
+                if (most := min(most, len(events)) // 2) == 0:
+                    if len(reason := events[0].reason or "") <= _SHORTEST_REASON:
+                        raise
+                    events[0], most = replace(events[0], reason=reason[: len(reason) // 2] + "..."), 1
 
     def check(self) -> None:
         call_within(self._timeout, self._host, self._connect)
@@ -56,12 +75,14 @@ class Webhook(Notifier):
             with opener.open(request.Request(self._url, body, self._headers), timeout=self._timeout + 1) as reply:
                 status = reply.status
         except OSError as error:
-            raise self._unreachable(error) from None
+            hung_up = isinstance(getattr(error, "reason", error), BrokenPipeError | ConnectionResetError)
+            failure = self._unreachable(error)
+            raise _TooLarge(failure) if hung_up and len(body) > _ALWAYS_READ else failure from None
         except http.client.HTTPException:
             raise Unreachable(f"{self._host} did not answer in HTTP") from None
         if not 200 <= status < 300:
             hint = "; redirects are not followed, so give the final URL" if 300 <= status < 400 else ""
-            raise StampsyncError(f"{self._host} answered with status {status}{hint}")
+            raise (_TooLarge if status == 413 else StampsyncError)(f"{self._host} answered with status {status}{hint}")
 
     def _connect(self) -> None:
         import socket

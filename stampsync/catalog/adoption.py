@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stampsync.catalog.locations import located
 from stampsync.config import Config, Feed
+from stampsync.config.places import splits
 from stampsync.ledger.arrivals import Recorded, pack_fields, storable_time
 from stampsync.plugin import Absent, Entry, checksum_of
 from stampsync.plugin.templates import template_parts
@@ -95,6 +96,8 @@ class Adoption:
     def _is_data(self, entry: Entry, origin: Origin) -> bool:
         feed = self._feed
         if entry.size < feed.min_size or (feed.max_size is not None and entry.size > feed.max_size):
+            return False
+        if not all(map(feed.selection.enters, (folder for folder, _ in splits(origin.source)))):
             return False
         if any(sidecar.matches(path) for sidecar in feed.sidecars for path in (origin.source, entry.path)):
             return False

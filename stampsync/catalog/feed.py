@@ -14,6 +14,7 @@ from stampsync.catalog.archive import ArchiveWalk
 from stampsync.catalog.files import File, current_files
 from stampsync.catalog.identity import follow_moved_archives, open_earlier, routes_of
 from stampsync.catalog.locations import located
+from stampsync.catalog.reachable import require_mounted
 from stampsync.catalog.scan import in_chunks
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
@@ -197,6 +198,7 @@ class Catalog:
 
     def _compare(self, dates: list[dt.date]) -> list[Day]:
         store, walk = self.feed.destination, ArchiveWalk(self.feed, self._config.places)
+        require_mounted(self._ledger, store)
         listed = {entry.path: entry for entry in walk.of_dates(set(dates))}
         for folder, reason in walk.unreadable.items():
             raise Unreachable(f"{located(store, folder)} cannot be read: {reason}")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from stampsync.ledger.arrivals import Recorded, unpack_fields
-from stampsync.rules.names import unversioned
+from stampsync.rules.names import unversioned, versioned
 from stampsync.rules.same_file import SameFile
 from stampsync.rules.selection import Selection
 
@@ -36,8 +36,11 @@ class File(Struct, gc=False):
 def current_files(rows: Iterable[Recorded], same_file: SameFile, selection: Selection) -> list[File]:
     """`rows` are one date's, in the order in which they were recorded. The files are in order of key."""
     files: dict[Hashable, File] = {}
+    keys: dict[str, str] = {}
     for row in rows:
         key, fields = row.path if same_file.adds else row.name or "", fields_of(row, selection)
+        if same_file.adds:  # What a writer added after delivery is in one file with what came before.
+            key = keys[row.path] = keys.get(versioned(row.name or "", row.grew_from), key) if row.grew_from else key
         identity = key if same_file.adds else same_file.key(key, fields)
         if (file := files.get(identity)) is None:
             files[identity] = File(key, fields, row, [row])

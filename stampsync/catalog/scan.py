@@ -1,6 +1,5 @@
 """Walking a store."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
@@ -11,7 +10,6 @@ from stampsync.plugin import Absent, Entry, StampsyncError, Store, Unreachable, 
 
 Item = TypeVar("Item")
 DEEPEST = 64
-_WORTH_A_LISTING = 5
 
 
 class Scope(Struct, frozen=True):
@@ -99,19 +97,6 @@ class Scan:
                 yield from self._folder(entry.path, deep=False)
         for subfolder in subfolders:
             yield from self._folder(subfolder, deep=True)
-
-
-def look_again(store: Store, paths: Iterable[str]) -> Iterator[Entry]:
-    """Yield those of these files that are still there. On a server, one listing is quicker than many round trips."""
-    for folder, group in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
-        wanted = dict.fromkeys(group)
-        if store.local_path or len(wanted) < _WORTH_A_LISTING:
-            found: Iterable[Entry | None] = map(store.stat, wanted)
-        else:
-            found = ()
-            with contextlib.suppress(Absent):
-                found = [entry for entry in store.list(folder) if entry.path in wanted]
-        yield from (entry for entry in found if entry and entry.kind != "folder")
 
 
 def _is_under(path: str, folders: Collection[str]) -> bool:

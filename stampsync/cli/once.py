@@ -1,5 +1,4 @@
 import gc
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from stampsync.config import Choice, load_config
 from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
-from stampsync.local.syscalls import reuse_freed_memory
-from stampsync.plugin import ConfigError, StampsyncError
+from stampsync.local.syscalls import allow_many_descriptors, reuse_freed_memory
+from stampsync.plugin import ConfigError
 from stampsync.report.console import Console
 from stampsync.rules.dates import Dates
 
@@ -60,8 +59,9 @@ def once(
         metrics = Metrics(metrics_file)
     stop = options.stop_on_signals()
     reuse_freed_memory()
+    allow_many_descriptors()
     gc.freeze()  # Or else each collection walks all that has been imported.
-    with Ledger(config.state, read_only=dry_run) as ledger:
+    with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
         console.introduce(config)
         run = Run(
             config, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace, observer=console, stop=stop
@@ -70,7 +70,10 @@ def once(
         summary = console.show(metrics.count(events) if metrics else events)
         if metrics:
             metrics.publish(run, console.last_pass)
-    if stop.is_set():
-        raise StampsyncError("stopped before the end; nothing is lost, and the next run goes on from here")
     assert summary is not None
-    sys.exit(1 if summary.failed else 3 if strict and (summary.missing or summary.rejected or summary.parked) else 0)
+    if stop.is_set():
+        click.echo("error: stopped before the end; nothing is lost, and the next run goes on from here", err=True)
+    has_gaps = summary.missing or summary.rejected or summary.parked
+    options.end(
+        1 if summary.failed or stop.is_set() else 3 if strict and has_gaps else 0, at_once=run.has_stuck_threads
+    )

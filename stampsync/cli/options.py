@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -78,3 +80,11 @@ def stop_on_signals() -> threading.Event:
 
     threading.Thread(target=relay, daemon=True).start()
     return stop
+
+
+def end(code: int, *, at_once: bool) -> NoReturn:
+    """Python's own exit would wait for some threads, which may be stuck in the kernel."""
+    if at_once:
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -1,6 +1,7 @@
 import gc
 import queue
 import signal
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from stampsync.cli import options
 from stampsync.config import Choice, Config, load_config
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
-from stampsync.local.syscalls import reuse_freed_memory
-from stampsync.plugin import StampsyncError, explain, parse_timeout
+from stampsync.local.syscalls import allow_many_descriptors, reuse_freed_memory
+from stampsync.plugin import LedgerError, StampsyncError, explain, parse_timeout
 from stampsync.report.console import Console
 from stampsync.report.watch import WatchReport
 from stampsync.watch.service import Service
@@ -56,34 +57,48 @@ def watch(
     report = WatchReport(console, metrics)
     reuse_freed_memory()
     gc.freeze()
-    with Ledger(config.state) as ledger:
+    allow_many_descriptors()
 
-        def start(config: Config) -> Service:
-            console.introduce(config, watching=True)
-            return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
+    def start(config: Config) -> Service:
+        console.introduce(config, watching=True)
+        ledger = Ledger(config.state, patience=config.patience)
+        return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
 
-        def publish_metrics() -> None:
-            try:
-                if metrics:
-                    metrics.publish(service.run, console.last_pass)
-            except StampsyncError as error:
-                console.warn(str(error))
+    def stop(service: Service) -> None:
+        service.close()
+        publish_metrics(service)
+        service.run.ledger.close()
 
-        service = start(config)
-        while True:
-            publish_metrics()
-            try:
+    def publish_metrics(service: Service) -> None:
+        try:
+            if metrics:
+                metrics.publish(service.run, console.last_pass)
+        except StampsyncError as error:
+            console.warn(str(error))
+
+    service = start(config)
+    while True:
+        publish_metrics(service)
+        try:
+            if service.run.ledger.database.is_in_place():
+                service.report_stalls()
                 if signals.get(timeout=_TICK) != signal.SIGHUP:
                     break
                 # Named, a file that has gone is an error; looked for, it would mean `landing` to `raw`.
                 config = load_config(Choice(**{**choice, "config": config.path, "state": config.state}))
-            except queue.Empty:
-                continue
-            except (StampsyncError, OSError) as error:
-                console.warn(f"the old config stays in use: {explain(error)}")
-                continue
-            service.close()
-            service = start(config)
-        service.close()
-        publish_metrics()
-        report.summarise(service.run.name)
+            else:
+                console.warn(f"the ledger in {config.state} was deleted or replaced; going on with what is there now")
+        except queue.Empty:
+            continue
+        except LedgerError as error:
+            console.warn(str(error))
+            time.sleep(_TICK)
+            continue
+        except (StampsyncError, OSError) as error:
+            console.warn(f"the old config stays in use: {explain(error)}")
+            continue
+        stop(service)
+        service = start(config)
+    stop(service)
+    report.summarise(service.run.name)
+    options.end(0, at_once=service.run.has_stuck_threads)

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
-from stampsync.config.model import Config, Feed, Rival
-from stampsync.config.places import may_lie_in, overlap, path_within, splits
+from stampsync.config.folders import Folders, resolved
+from stampsync.config.model import Config, Feed
+from stampsync.config.places import Paths, splits
 from stampsync.config.registry import Registry
 from stampsync.config.settings import FeedSettings, FileSettings
 from stampsync.config.values import parse_zone, within
-from stampsync.plugin import ConfigError, Settings, parse_duration, redact, suggest
+from stampsync.plugin import ConfigError, Settings, parse_duration, parse_timeout, redact, suggest
 from stampsync.rules.calendars import Calendar
 
 __all__ = ["Choice", "Config", "Feed", "load_config"]
@@ -35,7 +37,11 @@ class Choice(Struct, frozen=True):
 
 
 def load_config(choice: Choice, *, plugins: bool = True) -> Config:
-    """Raise ConfigError for any mistake. Without `plugins`, steps and notifiers are left out, with their secrets."""
+    """Raise ConfigError for any mistake.
+
+    Without `plugins`, as for a command that only reads, steps and notifiers are left out with their secrets, and
+    a chosen name may be that of a feed which has left the config.
+    """
     environment = Environment()
     try:
         return _load(choice, environment, plugins)
@@ -62,26 +68,38 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         registry=Registry(),
         environment=environment,
         own_paths=[state, *(state / f"ledger.sqlite{end}" for end in ("", "-wal", "-shm")), *([path] if path else [])],
+        paths=Paths(look=False),
         settle=settle,
     )
     with within(str(path)):
         shape = Settings(read_document(path) if path else {}).read(FileSettings)
         with within("timezone"):
             builder.zone = parse_zone(environment.fill(shape.timezone, secret=False)) if shape.timezone else None
+        patience = parse_timeout(shape.patience, "patience")
         configured = _configured_feeds(shape, builder, plugins)
         channels = builder.channels(shape.notify) if plugins else []
         if path and not configured and choice.destination is None:
             raise ConfigError("it has no [[feed]]; `stampsync init` writes an example")
+    folders = Folders(builder.own_paths, builder.paths)
+    if choice.source is None and choice.destination is None and configured:
+        chosen = _named(configured, choice.feeds, must_exist=plugins)
+        with within(str(path)):
+            feeds = located = folders.with_rivals(folders.locate_all(chosen), configured)
+    else:
+        with within(str(path)):
+            located = folders.with_rivals(folders.locate_all(configured), configured)
+        feeds = _named(_feeds_for_places(choice, located, builder, folders), choice.feeds, must_exist=plugins)
     return Config(
         path=path,
         state=state,
         calendar=Calendar(builder.zone),
-        feeds=_named(_chosen_feeds(choice, configured, builder), choice.feeds),
-        configured={feed.name: feed for feed in configured},
+        feeds=feeds,
+        configured={feed.name: feed for feed in (*configured, *located)},
         channels=channels,
         secrets=environment.secrets,
         registry=builder.registry,
         workers=choice.workers,
+        patience=patience,
     )
 
 
@@ -104,44 +122,34 @@ def _configured_feeds(shape: FileSettings, builder: Builder, plugins: bool) -> l
             for folder, path in splits(output):
                 for owner in archives.get(folder, ()):
                     owner.outputs = [*owner.outputs, path.replace("{feed}", feed.name)]
-        feed.rivals = [rival for other in feeds.values() if other is not feed and (rival := _rival(feed, other))]
     return list(feeds.values())
 
 
-def _rival(feed: Feed, other: Feed) -> Rival | None:
-    if (above := path_within(feed.source, other.source)) is not None:
-        return Rival(other.name, other.selection, above, "")
-    if (below := path_within(other.source, feed.source)) is not None:
-        return Rival(other.name, other.selection, "", below)
-    return None
-
-
-def _chosen_feeds(choice: Choice, configured: list[Feed], builder: Builder) -> list[Feed]:
-    if choice.source is None and choice.destination is None and configured:
-        return configured
-    builder.folder = Path.cwd()
+def _feeds_for_places(choice: Choice, configured: list[Feed], builder: Builder, folders: Folders) -> list[Feed]:
+    builder = replace(builder, folder=Path.cwd())
     source = os.fspath(choice.source or "landing")
     if choice.destination is None and configured:
-        above = builder.registry.store(source, Settings(folder=builder.folder, role="source"))
-        if chosen := [feed for feed in configured if may_lie_in(feed.source, above)]:
+        above = resolved(builder.registry.store(source, Settings(folder=builder.folder, role="source")))
+        if chosen := [feed for feed in configured if folders.may_lie_in(feed.source, above, feed)]:
             return chosen
         raise ConfigError(f"no feed has its source at or under {above.location}; add a DESTINATION for a one-off move")
-    feed = builder.feed_from(FeedSettings("one-off", source, os.fspath(choice.destination or "raw")))
-    feed.is_one_off = True
-    feed.name = feed.source.location.rstrip("/").rpartition("/")[2] or feed.name
+    one_off = builder.feed_from(FeedSettings("one-off", source, os.fspath(choice.destination or "raw")))
+    (feed,) = folders.locate_all([one_off])
+    name = feed.source.location.rstrip("/").rpartition("/")[2] or feed.name
     for other in configured:
-        if any(overlap(feed.source, store) for store in (other.source, other.destination)):
+        pairs = [(feed.source, store) for store in (other.source, other.destination)]
+        if any(folders.may_lie_in(a, b, feed, other) for pair in pairs for a, b in (pair, pair[::-1])):
             raise ConfigError(f"{feed.source.location} overlaps feed '{other.name}'; run that with --feed instead")
-        if may_lie_in(feed.destination, other.source):
+        if folders.may_lie_in(feed.destination, other.source, feed, other):
             raise ConfigError(f"{feed.destination.location} is in the source of feed '{other.name}'")
-        if other.name == feed.name:
-            feed.name = feed.source.location
-    return [feed]
+        if other.name == name:
+            name = feed.source.location
+    return [replace(feed, name=name, is_one_off=True)]
 
 
-def _named(feeds: list[Feed], names: Sequence[str]) -> list[Feed]:
+def _named(feeds: list[Feed], names: Sequence[str], *, must_exist: bool) -> list[Feed]:
     known = [feed.name for feed in feeds]
-    for name in names:
+    for name in names if must_exist else ():
         if name not in known:
             raise ConfigError(f"there is no feed '{name}'; {suggest(name, known)}")
     return [feed for feed in feeds if not names or feed.name in names]

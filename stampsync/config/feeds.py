@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from stampsync.config import values
 from stampsync.config.document import Environment
 from stampsync.config.model import Channel, Feed, FeedStep
-from stampsync.config.places import check_folder, check_target, path_within
+from stampsync.config.places import Paths, check_target, own_paths_in
 from stampsync.config.registry import Registry, Unavailable, UnloadedStep
 from stampsync.config.settings import FeedSettings, NotifySettings, StepSettings, Table
 from stampsync.config.values import listed, within
@@ -50,6 +50,8 @@ class Builder(Struct, kw_only=True):
     registry: Registry
     environment: Environment
     own_paths: Sequence[Path]
+    paths: Paths
+    """It goes by spelling alone: building a feed touches none of its folders."""
     settle: float | None
     """From the command line; it beats each feed's own."""
 
@@ -72,7 +74,7 @@ class Builder(Struct, kw_only=True):
         selection = Selection(
             setting("match", lambda texts: [Pattern(text, expected) for text in listed(texts)]) or (),
             setting("exclude", lambda texts: [Pattern(text) for text in listed(texts)]) or (),
-            {found.rstrip("/") for path in self.own_paths if (found := path_within(path, source))},
+            own_paths_in(source, self.own_paths, self.paths),
         )
         with within("expect"):
             _check_captured(expected, selection)
@@ -112,6 +114,8 @@ class Builder(Struct, kw_only=True):
             settle=setting("settle", parse_duration),
             marker=setting("marker", Sidecar),
             checksum_file=setting("checksum_file", ChecksumFile),
+            check_format=shape.check_format,
+            linger=setting("linger", parse_duration) or 0,
             checksum=shape.checksum,
             mode=setting("mode", values.parse_mode),
             members=listed(shape.members),
@@ -177,15 +181,14 @@ class Builder(Struct, kw_only=True):
     def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store | None]:
         with within("source"):
             source = self._store(shape.source, "source", shape.source_options)
-            check_folder(source)
         with within("destination"):
             destination = self._store(shape.destination, "destination", shape.destination_options)
-            check_target(destination, source)
+            check_target(destination, source, self.paths)
         if shape.on_reject != "quarantine":
             return source, destination, None
         with within("quarantine"):
             quarantine = self._store(shape.quarantine, "destination", _options_for(shape.quarantine, shape))
-            check_target(quarantine, source)
+            check_target(quarantine, source, self.paths)
         return source, destination, quarantine
 
     def _store(self, place: str, role: Literal["source", "destination"], options: Mapping[str, Any]) -> Store:

@@ -1,7 +1,7 @@
 """A config that is ready to run."""
 
 import datetime as dt
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -74,6 +74,8 @@ class Feed(Struct, kw_only=True):
     settle: float | None
     marker: Sidecar | None
     checksum_file: ChecksumFile | None
+    check_format: bool
+    linger: float
     checksum: str
     mode: int | None
     members: Sequence[str]
@@ -85,6 +87,8 @@ class Feed(Struct, kw_only=True):
     rivals: Sequence[Rival] = ()
     broken: str | None = None
     """Why a plugin that it needs could not be loaded."""
+    check_places: Callable[[], object] | None = None
+    """Set if its folders did not answer while the config was loaded. It waits for them, and raises if one is wrong."""
 
     @property
     def sidecars(self) -> list[Sidecar]:
@@ -107,6 +111,7 @@ class Config(Struct, kw_only=True, dict=True):
     secrets: Collection[str]
     registry: Registry
     workers: int | None
+    patience: float
 
     @cached_property
     def places(self) -> set[str]:

@@ -4,15 +4,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from stampsync.plugin import EventName
 from stampsync.rules.names import DEFAULT_LAYOUT
 
 Text = Annotated[str, Meta(min_length=1)]
 Table = dict[str, Any]
+Notice = Literal["delivered", "duplicate", "waiting", "rejected", "failed", "missing", "late", "step"]
+"""The events that are changes of state, which is what notifiers hear of."""
 
 
 class FileSettings(Struct):
     timezone: Text | None = None
+    patience: str | int | float = "10m"
     feed: list[Table] = []
     notify: list[Table] = []
 
@@ -40,6 +42,8 @@ class FeedSettings(Struct):
     settle: str | int | float | None = None
     marker: Text | None = None
     checksum_file: Text | None = None
+    check_format: bool = True
+    linger: str | int | float = "24h"
     checksum: Literal["blake3", "sha256", "md5", "xxh128"] = "blake3"
     mode: str | None = None
     requires: Text | list[Text] = []
@@ -66,4 +70,4 @@ class NotifySettings(Struct):
 
     type: Text
     name: Text | None = None
-    on: list[EventName] = field(default_factory=lambda: ["missing", "late", "rejected", "failed"])
+    on: list[Notice] = field(default_factory=lambda: ["missing", "late", "rejected", "failed"])

@@ -1,5 +1,6 @@
 """What all parts of one run share."""
 
+import contextlib
 import os
 import pwd
 import threading
@@ -9,7 +10,9 @@ from typing import Any
 
 from stampsync.catalog import Catalog, Day, identify_feeds
 from stampsync.config import Config, Feed
+from stampsync.engine.waits import Gate, Progress
 from stampsync.ledger import Ledger
+from stampsync.local.lock import short_id, take_turn
 from stampsync.plugin import Event, EventName, counted, explain, redact
 from stampsync.rules.dates import Dates
 
@@ -48,6 +51,8 @@ class Run:
         self.started = clock()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(self.started))}-{os.urandom(3).hex()}"
         self.is_strict, self.may_replace = strict, replace
+        self.movers, self.steppers = Gate(), Gate()
+        self.has_stuck_threads = False
         for note in identify_feeds(config, ledger):
             self.observer.note(note)
         self._catalogs = {feed.name: Catalog(config, ledger, feed, clock) for feed in config.feeds}
@@ -63,14 +68,27 @@ class Run:
     def catalog(self, feed: Feed) -> Catalog:
         return self._catalogs[feed.name]
 
-    def adopt(self, feed: Feed, day: Day) -> Day:
+    def adopt(self, feed: Feed, day: Day, progress: Progress) -> Day:
         """Record what the archive has of a date and the ledger lacks."""
         if day.unrecorded and not self.dry_run:
             found = counted(len(day.unrecorded), "file")
             self.observer.note(f"{feed.name}: adopting {found} of {day.date}, which the ledger did not know")
+        progress.beat(extra_seconds=sum(reading_time(feed, row.size) for row in day.unrecorded))
         return self.catalog(feed).adopt(day, self.ledger_id)
 
-    def close(self) -> None:
+    def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
+        """Take turns with other runs that share the ledger."""
+        if self.dry_run:
+            return contextlib.nullcontext()
+        folder = self.config.state / "locks" / short_id(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        return take_turn(folder, self.stop, patience=self.config.patience, name=f"the {name}")
+
+    def close(self, *, has_stuck_threads: bool = False) -> None:
+        """Closing a store that a stuck thread is using would hang too."""
+        self.has_stuck_threads = has_stuck_threads
+        if has_stuck_threads:
+            return
         for catalog in self._catalogs.values():
             catalog.close()
         self.config.close()
@@ -89,3 +107,9 @@ class Run:
             self.ledger.outbox.post(
                 channel.name, [event for event in events if event.event in channel.on], self.clock()
             )
+
+
+def reading_time(feed: Feed, size: int, files: int = 1) -> float:
+    """Give the seconds that a slow disk, or a slow server, may take over some files."""
+    is_local = feed.source.local_path and feed.destination.local_path
+    return files / 1000 + size / 20e6 if is_local else files / 10 + size / 0.5e6

@@ -7,20 +7,23 @@ from stampsync.ledger.database import Database
 from stampsync.ledger.files import Files
 from stampsync.ledger.follow_ups import FollowUps, Outbox, Rosters, StepResults
 from stampsync.ledger.history import History
+from stampsync.ledger.places import Places
 from stampsync.ledger.problems import Problems
 from stampsync.ledger.routes import Routes
 from stampsync.ledger.sidecars import SidecarUses
+from stampsync.local.lock import PATIENCE
 
 
 class Ledger:
     """Opened read-only, it creates nothing, and an absent ledger reads as an empty one."""
 
-    def __init__(self, state: Path, *, read_only: bool = False) -> None:
-        self.database = database = Database(state, read_only=read_only)
+    def __init__(self, state: Path, *, read_only: bool = False, patience: float = PATIENCE) -> None:
+        self.database = database = Database(state, read_only=read_only, patience=patience)
         self.transaction = database.transaction
         self.files = Files(database)
         self.follow_ups = FollowUps(database)
         self.outbox = Outbox(database)
+        self.places = Places(database)
         self.problems = Problems(database)
         self.sidecar_uses = SidecarUses(database)
         self.routes = Routes(database)
@@ -32,6 +35,9 @@ class Ledger:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.database.close()
 
     def run(self, name: str, started: float, command: str, user: str, host: str) -> int:

@@ -31,6 +31,7 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     reason: str | None
     modified_ns: int | None = None
     came_for: str | None = None
+    grew_from: int | None = None
 
     @property
     def path(self) -> str:

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stampsync.local.lock import take_turn
+from stampsync.local.lock import describe_holder, take_turn
 from stampsync.plugin import LedgerError, disk, explain
 
 FORMAT = 2
@@ -23,18 +23,18 @@ Row = tuple[Any, ...]
 
 
 class Database:
-    def __init__(self, state: Path, *, read_only: bool) -> None:
+    def __init__(self, state: Path, *, read_only: bool, patience: float) -> None:
         self.path = state / "ledger.sqlite"
         self.read_only, self.exists = read_only, True
         self._lock = threading.RLock()
+        self._patience = patience
         self._copied: set[str] = set()
         with self._explained():
             if read_only:
                 self._open_to_read()
             else:
                 disk.make_folder(state)
-                with take_turn(state):  # SQLite does not wait for its turn to switch a new file to WAL.
-                    self._open_to_write()
+                self._open_to_write()
             if self.path.exists() and self.path.stat().st_size <= _SMALL:
                 self.check()
 
@@ -97,13 +97,26 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
+            self._require_in_place()
             self.rows("BEGIN" if self.read_only else "BEGIN IMMEDIATE")
             try:
                 yield
                 self.rows("COMMIT")
+                self._require_in_place()
             finally:
                 if self._connection.in_transaction:
                     self.rows("ROLLBACK")
+
+    def is_in_place(self) -> bool:
+        """SQLite would go on writing to a file that has been deleted, and the records would vanish with it."""
+        try:
+            return self.read_only or os.path.samestat(self._opened, self.path.stat())
+        except OSError:
+            return False
+
+    def _require_in_place(self) -> None:
+        if not self.is_in_place():
+            raise LedgerError(f"the ledger {self.path} was deleted or replaced while it was in use")
 
     def damaged(self, how: str) -> LedgerError:
         return LedgerError(
@@ -112,11 +125,20 @@ class Database:
         )
 
     def _open_to_write(self) -> None:
+        with contextlib.suppress(FileExistsError):  # It holds names, and cells that errors quote.
+            os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         self._connect(self.path.as_uri())
-        found = self._format()
+        self._opened = self.path.stat()
         # With WAL, NORMAL would let a power cut take back a commit whose sources are already gone.
-        self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-        self._bring_up_to_date(found)
+        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        if self._format() < FORMAT or self.rows("PRAGMA journal_mode") != [("wal",)]:
+            # SQLite does not wait for its turn to switch a new file to WAL.
+            with take_turn(self.path.parent, patience=self._patience):
+                for file in self.path.parent.glob(f"{self.path.name}*"):
+                    with contextlib.suppress(OSError):  # Format 1 was readable by all.
+                        file.chmod(file.stat().st_mode & 0o770)
+                self.rows("PRAGMA journal_mode = WAL")
+                self._bring_up_to_date(self._format())
 
     def _open_to_read(self) -> None:
         self.exists = self.path.exists()
@@ -136,7 +158,7 @@ class Database:
 
     def _connect(self, uri: str) -> None:
         self._connection = sqlite3.connect(
-            uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False, cached_statements=64
+            uri, uri=True, timeout=self._patience, isolation_level=None, check_same_thread=False, cached_statements=64
         )
         self._most_parameters = min(_MOST_PARAMETERS, self._connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
 
@@ -177,6 +199,9 @@ class Database:
     def _translate(self, error: Exception) -> LedgerError:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return self.damaged(str(error))
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            holder = describe_holder([Path(f"{self.path}-shm"), self.path], only_writers=True)
+            return LedgerError(f"the ledger {self.path} was locked by {holder} for {self._patience:g} s")
         cause = explain(error) if isinstance(error, OSError) else error
         return LedgerError(f"cannot use the ledger {self.path}: {cause}. Mend that, or give another --state folder")
 

@@ -24,6 +24,8 @@ class Kept(msgspec.Struct, gc=False):
     changed_ns: int | None
     hidden: int
     outcome: str
+    version: int
+    time: float
 
     def is_as(self, entry: Entry) -> bool:
         """Tell whether the source is untouched since."""
@@ -71,9 +73,9 @@ class Files:
         sql = "UPDATE files SET removed_run = ?, removed_time = ? WHERE id IN (...)"
         self._db.rows_among(sql, run, time, among=ids)
 
-    def mark_seen(self, row: int, entry: Entry) -> None:
+    def mark_seen(self, row: int, entry: Entry, identity: str) -> None:
         sql = "UPDATE files SET identity = ?, changed_ns = ?, modified_ns = ? WHERE id = ?"
-        self._db.rows(sql, entry.identity, entry.changed_ns, storable_time(entry.modified_ns), row)
+        self._db.rows(sql, identity, entry.changed_ns, storable_time(entry.modified_ns), row)
 
     def has_kept(self, routes: Collection[int]) -> bool:
         return bool(self._db.rows(f"SELECT 1 {_unremoved(routes)} LIMIT 1"))

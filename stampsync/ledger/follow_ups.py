@@ -47,14 +47,30 @@ class Rosters:
         rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))
         return {tuple(key.split("/")) if key else () for (key,) in rows}
 
+    def forget_reports_after(self, feed: str, time: float, today: dt.date) -> set[dt.date]:
+        """Drop what a run with a fast clock reported missing. Give its dates."""
+        where, values = "WHERE feed = ? AND (time > ? OR date > ?)", (feed, time, str(today))
+        dates = self._db.rows(f"SELECT DISTINCT date FROM missing {where}", *values)
+        if dates:
+            self._db.allow_changes("missing")
+            self._db.rows(f"DELETE FROM missing {where}", *values)
+        return {dt.date.fromisoformat(date) for (date,) in dates}
+
     def count_missing(self, feed: str, since: dt.date) -> int:
         return int(self._db.rows("SELECT count(*) FROM missing WHERE feed = ? AND date >= ?", feed, str(since))[0][0])
 
     def update(
-        self, feed: str, date: dt.date, missing: Iterable[tuple[str, ...]], settled: Iterable[tuple[str, ...]]
+        self,
+        feed: str,
+        date: dt.date,
+        missing: Iterable[tuple[str, ...]],
+        settled: Iterable[tuple[str, ...]],
+        time: float,
     ) -> None:
         day = str(date)
-        self._db.insert("INSERT OR IGNORE INTO missing VALUES ...", [(feed, day, "/".join(key)) for key in missing])
+        self._db.insert(
+            "INSERT OR IGNORE INTO missing VALUES ...", [(feed, day, "/".join(key), time) for key in missing]
+        )
         sql = "DELETE FROM missing WHERE feed = ? AND date = ? AND key IN (...)"
         self._db.rows_among(sql, feed, day, among=["/".join(key) for key in settled])
 
@@ -84,8 +100,9 @@ class Outbox:
         rows = [(notifier, event.feed, time, to_json(event).decode()) for event in events]
         self._db.insert("INSERT INTO outbox (notifier, feed, time, event) VALUES ...", rows)
 
-    def feeds(self, notifier: str) -> list[str]:
-        return [feed for (feed,) in self._db.rows("SELECT DISTINCT feed FROM outbox WHERE notifier = ?", notifier)]
+    def feeds(self, notifier: str, only: str | None = None) -> list[str]:
+        sql = f"SELECT DISTINCT feed FROM outbox WHERE notifier = ?{' AND feed = ?' * bool(only)}"
+        return [feed for (feed,) in self._db.rows(sql, notifier, *filter(None, [only]))]
 
     def oldest(self, notifier: str, feed: str, limit: int) -> tuple[list[Event], int]:
         """Give some events, and the id to pass to `mark_sent`."""

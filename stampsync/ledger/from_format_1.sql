@@ -22,6 +22,18 @@ CREATE TABLE former_names (
 INSERT INTO routes SELECT id, feed, absolute(source), absolute(destination), 0, absolute('') FROM old_routes;
 DROP TABLE old_routes;
 
+CREATE TABLE mounts (point TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE source_notes (
+    feed TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    path TEXT NOT NULL,
+    version TEXT NOT NULL,
+    note TEXT NOT NULL,
+    PRIMARY KEY (feed, kind, path)
+) WITHOUT ROWID;
+
+ALTER TABLE missing ADD time REAL NOT NULL DEFAULT 0;
 ALTER TABLE intents RENAME COLUMN receipts TO arrivals;
 ALTER TABLE releases RENAME TO sidecar_uses;
 DROP INDEX releases_by_source;
@@ -29,6 +41,7 @@ CREATE INDEX sidecar_uses_by_source ON sidecar_uses (route, source);
 
 ALTER TABLE files ADD modified_ns INTEGER;
 ALTER TABLE files ADD came_for TEXT;
+ALTER TABLE files ADD grew_from INTEGER;
 -- A local identity was INODE:SIZE:NANOSECONDS, and an SFTP one file:SIZE:SECONDS.
 UPDATE files
 SET modified_ns = CAST(substr(identity, instr(identity, ':') + length(size) + 2) AS INTEGER)

@@ -9,7 +9,16 @@ from msgspec import Struct
 
 from stampsync.ledger.database import Database
 
-_KEYED_BY_FEED = ("former_names", "problems", "missing", "roster_checks", "follow_ups", "step_results", "outbox")
+_KEYED_BY_FEED = (
+    "former_names",
+    "problems",
+    "missing",
+    "roster_checks",
+    "follow_ups",
+    "step_results",
+    "outbox",
+    "source_notes",
+)
 
 
 class Route(Struct, frozen=True):

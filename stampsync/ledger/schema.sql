@@ -56,7 +56,8 @@ CREATE TABLE files (
     removed_time REAL,         -- NULL while the source is there
     removed_run INTEGER,       -- NULL if it was found to be gone
     modified_ns INTEGER,       -- the mtime that the sender gave it
-    came_for TEXT              -- the date that a repeat would have had as a new file
+    came_for TEXT,             -- the date that a repeat would have had as a new file
+    grew_from INTEGER          -- the version that it was before its writer went on
 );
 CREATE INDEX files_by_date ON files (route, date);
 CREATE INDEX files_by_name ON files (name);
@@ -80,6 +81,19 @@ CREATE TABLE sidecar_uses (
 ) WITHOUT ROWID;
 CREATE INDEX sidecar_uses_by_source ON sidecar_uses (route, source);
 
+-- Mount points that a source or destination was on.
+CREATE TABLE mounts (point TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- What was learned of files that are still in a source, so that the next run need not wait or read again.
+CREATE TABLE source_notes (
+    feed TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    path TEXT NOT NULL,
+    version TEXT NOT NULL,
+    note TEXT NOT NULL,
+    PRIMARY KEY (feed, kind, path)
+) WITHOUT ROWID;
+
 -- What is wrong now, so that only a change is announced.
 CREATE TABLE problems (
     feed TEXT NOT NULL,
@@ -98,6 +112,7 @@ CREATE TABLE missing (
     feed TEXT NOT NULL,
     date TEXT NOT NULL,
     key TEXT NOT NULL,
+    time REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (feed, date, key)
 ) WITHOUT ROWID;
 

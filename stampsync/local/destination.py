@@ -19,7 +19,7 @@ _MANY_FILES = 32
 _WRITEBACK_STEP = 8 * CHUNK
 _WRITEBACK_LAG = 8 * _WRITEBACK_STEP
 
-_BATCHES_AT_ONCE = 16
+_BATCHES_AT_ONCE = 64
 
 Staged = str | int | LocalClaim
 """A name in the staging folder, an unnamed file's descriptor, or a claimed file that is its own copy."""
@@ -42,13 +42,14 @@ def remove_staging(root: Path, owner: str) -> None:
 
 class LocalDestination(Destination):
     def __init__(self, path: Path, owner: str, files: int) -> None:
+        self._path = path
         self._staging_path = f"{_staging_name(owner)}/{os.urandom(8).hex()}"
         with contextlib.ExitStack() as opened:
             try:
                 disk.make_folder(path)
                 self._root = opened.enter_context(closing(open_root(path)))
                 with contextlib.suppress(FileExistsError):
-                    os.mkdir(_staging_name(owner), dir_fd=self._root)
+                    os.mkdir(_staging_name(owner), 0o775, dir_fd=self._root)
                 os.mkdir(self._staging_path, 0o700, dir_fd=self._root)
                 self._staging = opened.enter_context(
                     closing(os.open(self._staging_path, FOLDER_FLAGS, dir_fd=self._root))
@@ -72,7 +73,7 @@ class LocalDestination(Destination):
         self._adoptable: dict[int, int | None] = {}
 
     def stage(self, path: str, payload: Payload) -> Staged:
-        mode = 0o666 if payload.mode is None else payload.mode
+        mode = 0o664 if payload.mode is None else payload.mode
         if self._descriptors is not None:
             staged: str | int
             staged = fd = syscalls.create_unnamed(self._staging, mode)
@@ -114,10 +115,10 @@ class LocalDestination(Destination):
 
     def publish(self, staged: Staged, path: str) -> None:
         folder = path.rpartition("/")[0]
-        if folder not in self._made:
-            self._make(folder)
-        self._unflushed_folders.add(folder)
         try:
+            if folder not in self._made:
+                self._make(folder)
+            self._unflushed_folders.add(folder)
             if isinstance(staged, int):
                 assert self._descriptors is not None
                 syscalls.name_unnamed(self._descriptors, staged, self._root, path)
@@ -129,6 +130,9 @@ class LocalDestination(Destination):
                 staged.adopted = True
         except FileExistsError:
             raise NameTaken(f"{path} exists") from None
+        except PermissionError as error:  # Told as it is, it would seem to be about the source.
+            nearest = next(one for one in (self._path / path).parents if os.path.isdir(one))
+            raise StampsyncError(f"cannot write to the folder {nearest}: {explain(error)}") from error
 
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, int):
@@ -216,7 +220,7 @@ class LocalDestination(Destination):
         if (parent := folder.rpartition("/")[0]) not in self._made:
             self._make(parent)
         with contextlib.suppress(FileExistsError):
-            os.mkdir(folder, dir_fd=self._root)
+            os.mkdir(folder, 0o775, dir_fd=self._root)
         self._made.add(folder)
 
     def _group_if_movable(self, claim: LocalClaim) -> int | None:

@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 
 from stampsync.local import syscalls
 from stampsync.local.files import CHUNK, identity_of
-from stampsync.local.folders import FILE_FLAGS, Folders
-from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Source, disk, landed_path
+from stampsync.local.folders import FILE_FLAGS, Folders, closing
+from stampsync.local.overlap import at_once
+from stampsync.plugin import Absent, Claim, Entry, NameTaken, NotReady, Replies, Source, disk, landed_path
 
 PROBE = ".probe"
 """An empty folder that is moved out of a hideout, to learn whether its files could be."""
@@ -16,7 +18,10 @@ PROBE = ".probe"
 _CHANGED = "it changed just now"
 _OPEN = "it is open for writing"
 _CANNOT_HIDE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EMLINK, *disk.UNSUPPORTED)
-_MANY_FOLDERS = 32
+_MANY_FOLDERS = _MANY_FILES = 32
+_CLOCK_TICK_NS = 20_000_000
+_flushed_until: dict[int, int] = {}
+"""By device: files that changed before this time are flushed."""
 
 
 class LocalClaim(Claim, kw_only=True, gc=False):
@@ -39,6 +44,12 @@ class LocalSource(Source):
         # Only the latest claim's file is open, so a batch needs few descriptors.
         self._reading: LocalClaim | None = None
         self._fd = -1
+
+    def claim_all(self, wanted: Sequence[tuple[Entry, str | None]]) -> Replies[Claim]:
+        # A power cut could keep our claim and take back the sender's last bytes, and we would publish the rest.
+        with contextlib.suppress(OSError):  # What cannot be flushed can still be copied.
+            self._flush_senders_data([entry for entry, _ in wanted])
+        return super().claim_all(wanted)
 
     def claim(self, entry: Entry, hideout: str | None) -> Claim:
         folder, _, name = entry.path.rpartition("/")
@@ -127,6 +138,23 @@ class LocalSource(Source):
         if not self._is_unchanged(claim, os.stat(claim.name, dir_fd=folder, follow_symlinks=False)):
             raise NotReady("it changed after it was read")
         return folder
+
+    def _flush_senders_data(self, entries: Sequence[Entry]) -> None:
+        if self._filesystem.flushes_whole and len(entries) >= _MANY_FILES:
+            device, began = os.fstat(self.folders.root).st_dev, time.time_ns()
+            if max(entry.changed_ns or began for entry in entries) >= _flushed_until.get(device, 0):
+                syscalls.flush_filesystem(self.folders.root)
+                _flushed_until[device] = began - _CLOCK_TICK_NS
+            return
+        for start in range(0, len(entries), _MANY_FILES):
+            with contextlib.ExitStack() as opened:
+                files = []
+                for folder, _, name in (entry.path.rpartition("/") for entry in entries[start : start + _MANY_FILES]):
+                    with contextlib.suppress(OSError):  # Its claim says what is wrong with it.
+                        files.append(
+                            opened.enter_context(closing(os.open(name, FILE_FLAGS, dir_fd=self.folders[folder])))
+                        )
+                at_once(disk.flush_file, files)
 
     def _open(self, folder: str, name: str, entry: Entry) -> tuple[int, bool]:
         self._close_file()

@@ -25,9 +25,13 @@ class LocalStore(Store):
 
     def __init__(self, path: Path, *, follow_links: bool = False) -> None:
         """Links below the root are followed only where its owner, not a sender, made them."""
-        self.local_path = Path(os.path.realpath(path))
+        self._spelt, self.local_path = path, Path(os.path.abspath(path))
         self.location = str(self.local_path)
         self._follow_links = follow_links
+
+    def resolved(self) -> "LocalStore":
+        """Give the same store under its real path. Unlike making one, this asks the filesystem, which may hang."""
+        return LocalStore(Path(os.path.realpath(self._spelt)), follow_links=self._follow_links)
 
     def list(self, folder: str, wanted: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         prefix = f"{folder}/" if folder else ""

@@ -20,6 +20,7 @@ _HARMLESS_SIGNAL = int(signal.SIGURG)
 _RENAME_NOREPLACE = 1
 _SYNC_FILE_RANGE_WAIT, _SYNC_FILE_RANGE_WRITE = 1, 2
 _FALLOC_FL_KEEP_SIZE = 1
+_STATX_BTIME, _STATX_ATTR_MOUNT_ROOT = 0x800, 0x2000
 _CAP_LEASE = 28
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _EXT4, _XFS, _BTRFS, _F2FS, _TMPFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994
@@ -155,15 +156,24 @@ def extended_attributes(fd: int) -> list[str]:
 
 def created_ns(path: str) -> int | None:
     """Give a file's birth time, where the filesystem keeps one."""
-    if not (LINUX and hasattr(_libc, "statx")):
+    if (statx := _statx(path, _STATX_BTIME)) is None:
         born = getattr(os.lstat(path), "st_birthtime", None)
         return None if born is None else int(born * 1e9)
-    at_cwd, no_follow, birth_time = -100, 0x100, 0x800
-    statx = (ctypes.c_int64 * 32)()
-    if _libc.statx(at_cwd, os.fsencode(path), no_follow, birth_time, statx):
-        return None
     words = (ctypes.c_uint32 * 64).from_buffer(statx)
-    return int(statx[10] * 10**9 + words[22]) if words[0] & birth_time else None
+    return int(statx[10] * 10**9 + words[22]) if words[0] & _STATX_BTIME else None
+
+
+def is_mount_point(path: str) -> bool:
+    """Only `statx` sees a bind mount from the same filesystem."""
+    if (statx := _statx(os.path.join(path, "."), 0)) and statx[7] & _STATX_ATTR_MOUNT_ROOT:
+        return bool(statx[1] & _STATX_ATTR_MOUNT_ROOT)
+    return os.path.ismount(path)
+
+
+def _statx(path: str, wanted: int) -> "ctypes.Array[ctypes.c_int64] | None":
+    at_cwd, no_follow, statx = -100, 0x100, (ctypes.c_int64 * 32)()
+    failed = not (LINUX and hasattr(_libc, "statx")) or _libc.statx(at_cwd, os.fsencode(path), no_follow, wanted, statx)
+    return None if failed else statx
 
 
 def _check(result: int) -> None:

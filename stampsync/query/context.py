@@ -22,8 +22,8 @@ class Query:
     def __init__(self, choice: Choice) -> None:
         self._choice = choice
         self.now = time.time()
-        self.config = load_config(replace(choice, feeds=()), plugins=False)
-        self.ledger = ledger = Ledger(self.config.state, read_only=True)
+        self.config = load_config(choice, plugins=False)
+        self.ledger = ledger = Ledger(self.config.state, read_only=True, patience=self.config.patience)
         self.history = ledger.history
         known = [*self.config.configured, *(feed.name for feed in self.config.feeds)]
         self._check_names([*known, *(route.feed for route in ledger.routes.all())])

@@ -89,7 +89,7 @@ def _has_time(entry: Entry) -> bool:
 def _open(config: Config, place: str) -> tuple[Store, str]:
     """A URL under a feed's source or destination is reached with that feed's options."""
     if "://" not in place:
-        return LocalStore(Path(os.path.expanduser(place))), ""
+        return LocalStore(Path(os.path.expanduser(place))).resolved(), ""
     url = f"{place.rstrip('/')}/"
     for store in (store for feed in config.feeds for store in (feed.source, *feed.targets)):
         if url.startswith(root := f"{store.location.rstrip('/')}/"):

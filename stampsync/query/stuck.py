@@ -9,16 +9,17 @@ from msgspec import Struct
 
 from stampsync.catalog import Catalog, Day
 from stampsync.catalog.locations import located
+from stampsync.catalog.reachable import require_reachable
 from stampsync.catalog.scan import Scan
 from stampsync.config import Feed
 from stampsync.engine.after.steps import is_held_back, untaken
-from stampsync.engine.move.passes import check_reachable
 from stampsync.engine.move.selection import Selector
 from stampsync.engine.move.sidecars import STALE_AFTER_NS
+from stampsync.ledger import Ledger
 from stampsync.plugin import Entry, counted, landed_path
 from stampsync.query.context import Query
 from stampsync.rules.patterns import Match
-from stampsync.rules.selection import is_unfinished
+from stampsync.rules.selection import is_unfinished, why_left_alone
 
 Kind = Literal[
     "unreachable",
@@ -53,14 +54,14 @@ class Stuck(Struct, gc=False):
 class Listing:
     """The first files of a source. It may be read while `fill` is still at work, or stuck, on another thread."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
-        self.scan = Scan(feed.source, enter=lambda folder: folder not in feed.selection.own_paths)
+    def __init__(self, feed: Feed, ledger: Ledger | None = None) -> None:
+        self._feed, self._ledger = feed, ledger
+        self.scan = Scan(feed.source, feed.selection.enters)
         self.entries: list[Entry] = []
         self.is_whole = False
 
     def fill(self) -> None:
-        check_reachable(self._feed)
+        require_reachable(self._feed, self._ledger)
         for entry in islice(self.scan.all(), MOST_LISTED):
             self.entries.append(entry)
         self.is_whole = len(self.entries) < MOST_LISTED
@@ -83,7 +84,7 @@ class StuckFinder:
                 kind = next(kind for kind in KINDS if kind == problem.event)
                 where = located(feed.source, problem.subject)
                 yield Stuck(kind, where, problem.reason, problem.since, problem.date, problem.fields)
-        for folder in self._unreadable.keys() - explained:
+        for folder in filter(feed.selection.may_have_files_in, self._unreadable.keys() - explained):
             yield Stuck(
                 "failed", located(feed.source, folder), f"the folder cannot be read: {self._unreadable[folder]}"
             )
@@ -96,6 +97,8 @@ class StuckFinder:
         sidecars = []
         for entry, path, row in zip(entries, paths, self._selector.unremoved(entries, paths), strict=True):
             if path in feed.selection.own_paths or (row and feed.keep_source and row.is_as(entry)):
+                continue
+            if self._selector.is_lingering(entry, path, row):
                 continue
             match = self._selector.match(entry, path)
             if path != entry.path:
@@ -112,7 +115,7 @@ class StuckFinder:
                 yield self._stuck("unmatched", entry, "no feed matches it")
         if sidecars and self._is_whole:
             data = present.difference(entry.path for entry in sidecars)
-            needed = {kind.path_for(path).casefold() for kind in feed.sidecars for path in data}
+            needed = {one.casefold() for kind in feed.sidecars for path in data for one in kind.paths_for(path)}
             for entry in sidecars:
                 if entry.path.casefold() not in needed and self._is_old(entry):
                     yield self._stuck("stale", entry, "a marker or checksum file, over an hour old, with no file")
@@ -143,8 +146,10 @@ class StuckFinder:
                 yield Stuck("behind", f"step {step.name}", reason, date=dates[-1])
 
     def _is_accounted_for(self, path: str) -> bool:
-        """It is excluded on purpose, or is another feed's business."""
+        """It is litter, is excluded on purpose, or is another feed's business."""
         feed = self._feed
+        if why_left_alone(path.rpartition("/")[2]):
+            return True
         return any(pattern.match(path) for pattern in feed.selection.exclude) or any(
             rival.wants(path) or (rival.below and path.startswith(rival.below)) for rival in feed.rivals
         )

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from stampsync.catalog.locations import located
+from stampsync.catalog.reachable import require_mounted
 from stampsync.catalog.scan import Scan, in_chunks
 from stampsync.engine.context import Observer
 from stampsync.ledger.arrivals import Recorded
@@ -56,6 +57,7 @@ class Verification:
     def _destination(self, store: Store, routes: list[int]) -> Iterator[Finding]:
         search = Search(routes, (self._dates.first, self._dates.last) if self._dates else None)
         size = self._query.history.size(search)
+        require_mounted(self._query.ledger, store)
         if store.stat("") is None:
             if size is not None:
                 raise Unreachable("it is unreachable, as the folder itself is not there; is it mounted?")

@@ -69,11 +69,12 @@ class Console(Progress):
         self._here = f"{os.getcwd().rstrip('/')}/"
         self._lines: list[bytes] = []
         self._flushed = self._warned = 0.0
-        self._last_warning = ""
+        self._last_warning, self._names_feeds = "", False
         self.last_pass: dict[str, float] = {}
 
     def introduce(self, config: Config, *, watching: bool = False) -> None:
         say, verb = (self.note, "watching ") if watching else (self.say, "")
+        self._names_feeds = len(config.feeds) > 1
         say(f"config: {config.path or 'none'}")
         for feed in config.feeds:
             fate = "sources are kept" if feed.keep_source else "sources are removed after delivery"
@@ -144,7 +145,7 @@ class Console(Progress):
                 self._print(f"more are {event.event}; -v lists them all")
             if self._routine[event.event] > _MOST_OF_A_KIND:
                 return
-        self._print(event.describe())
+        self._print(f"{printable(event.feed)}: {event.describe()}" if self._names_feeds else event.describe())
 
     def _summarise(self, summary: Summary) -> None:
         if self._as_json:

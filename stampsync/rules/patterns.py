@@ -72,6 +72,16 @@ class Pattern:
         time = time_of(found.groupdict()) if "_H" in self._groups else None
         return Match(fields, date, tuple(found[group] for group in self._spellings), time) if date else None
 
+    def covers_folder(self, folder: str) -> bool:
+        """Tell whether it names a folder outright, or all that is under it."""
+        if self.text.endswith("/**"):
+            return self.match(f"{folder}/\0") is not None
+        return not re.search("[*?{]", self.text) and self.match(folder) is not None
+
+    def may_match_in(self, folder: str) -> bool:
+        fixed, folder = folded(re.split("[*?{]", self.text.removeprefix("./").lstrip("/"))[0]), f"{folded(folder)}/"
+        return self.any_depth or folder.startswith(fixed) or fixed.startswith(folder)
+
     def _group(self, name: str, regex: str) -> str:
         if name in self._groups:
             return f"(?P={name})"

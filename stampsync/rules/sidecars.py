@@ -6,7 +6,7 @@ import unicodedata
 
 from stampsync.plugin import ConfigError, StampsyncError, Template, suggest
 from stampsync.plugin.templates import template_parts
-from stampsync.rules.names import NAME_FIELDS, join, name_values
+from stampsync.rules.names import NAME_FIELDS, name_values
 
 _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128, "blake3": 64, "xxh128": 32}
 _LINE_FORMS = (
@@ -29,13 +29,15 @@ class Sidecar:
         parts = template_parts(self.template.text)
         if "/" in text or not any(literal for literal, _, _ in parts):
             raise ConfigError(f"'{text}' must be a name of its own beside the file, such as {{name}}.done")
-        self.per_folder = not self.template.fields
+        self.per_folder = self.reaches_down = not self.template.fields
         regex = "".join(re.escape(literal) + (".*" if field else "") for literal, field, _ in parts)
         self._regex = re.compile(regex, re.IGNORECASE | re.DOTALL)
 
-    def path_for(self, data_path: str) -> str:
-        folder, _, name = data_path.rpartition("/")
-        return join(folder, self.template.render(name_values(name)))
+    def paths_for(self, data_path: str) -> list[str]:
+        """List where it may be, the nearest first: a job writes one marker above all of its partitions."""
+        *folders, name = data_path.split("/")
+        depths = range(len(folders), -1, -1) if self.reaches_down else [len(folders)]
+        return ["/".join([*folders[:depth], self.template.render(name_values(name))]) for depth in depths]
 
     def matches(self, path: str) -> bool:
         return self._regex.fullmatch(path, path.rfind("/") + 1) is not None
@@ -44,6 +46,7 @@ class Sidecar:
 class ChecksumFile(Sidecar):
     def __init__(self, text: str) -> None:
         super().__init__(text)
+        self.reaches_down = False
         word = text.rpartition(".")[2].lower().removesuffix("s").removesuffix("sum")
         self.algorithm = "blake3" if word == "b3" else word
         if self.algorithm not in _HEX_DIGITS:

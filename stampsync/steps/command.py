@@ -1,6 +1,5 @@
 """The `command` step: run a program, never a shell."""
 
-import atexit
 import contextlib
 import os
 import shutil
@@ -8,8 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from functools import partial
-from typing import Annotated
+from typing import IO, Annotated
 
 from msgspec import Meta, Struct
 
@@ -86,30 +84,48 @@ class CommandStep(Step):
 
     def _execute(self, arguments: list[str]) -> None:
         with tempfile.TemporaryFile() as output:
-            try:
-                process = subprocess.Popen(
-                    arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
-                )
-            except OSError as error:
-                raise StampsyncError(f"cannot start {self._program}: {explain(error)}") from error
-            end = atexit.register(partial(_end, process))  # Left running, it would meet its own second try.
-            try:
-                code = process.wait(self._timeout)
-            except subprocess.TimeoutExpired:
-                raise StampsyncError(f"{self._program} was ended after its timeout of {self._timeout:g} s") from None
-            finally:
-                end()
-                atexit.unregister(end)
-                process.wait()
+            with self._start(arguments, output) as process, _ending(process):
+                try:
+                    code = process.wait(self._timeout)
+                except subprocess.TimeoutExpired:
+                    raise StampsyncError(
+                        f"{self._program} was ended after its timeout of {self._timeout:g} s"
+                    ) from None
             if code:
                 output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
                 last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]
                 how = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
                 raise StampsyncError(": ".join([f"{self._program} {how}", *last_lines]))
 
+    def _start(self, arguments: list[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+            )
+        except OSError as error:
+            raise StampsyncError(f"cannot start {self._program}: {explain(error)}") from error
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End a program that is still running, with all that it started."""
-    if process.poll() is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+
+@contextlib.contextmanager
+def _ending(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """End a program that is still running, with all that it started, when this block or this process ends.
+
+    Left running, it would meet its own second try. Nothing of ours runs after a SIGKILL, so a shell waits for that.
+    """
+    script, quiet = 'read line; kill -s KILL -- "-$0"', subprocess.DEVNULL
+    try:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", script, str(process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            process_group=0,
+        ) as guard:
+            try:
+                yield
+            finally:
+                guard.kill()
+    finally:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

@@ -61,7 +61,7 @@ class Changes:
                 self._hideouts.add(path)
 
     def _is_wanted_folder(self, path: str) -> bool:
-        return not _is_hidden(path) and path not in self._feed.selection.own_paths
+        return not _is_hidden(path) and (not path or self._feed.selection.enters(path))
 
     def _is_wanted_file(self, path: str) -> bool:
         if any(sidecar.matches(path) for sidecar in self._feed.sidecars):

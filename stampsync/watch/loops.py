@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from stampsync.catalog.scan import Scope
@@ -11,6 +11,8 @@ from stampsync.config import Feed
 from stampsync.engine.context import Run
 from stampsync.engine.move.memory import Memory
 from stampsync.engine.run import Turn
+from stampsync.engine.threads import is_past_grace
+from stampsync.engine.waits import Progress
 from stampsync.local import LocalStore
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Event, explain
@@ -36,10 +38,10 @@ class Task(Protocol):
 class Loop(threading.Thread):
     """Does a task when it is asked to, every so often, and again with backoff after a failure."""
 
-    def __init__(self, name: str, run: Run, task: Callable[[], Task], report: Report) -> None:
+    def __init__(self, name: str, run: Run, task: Callable[[Progress], Task], report: Report) -> None:
         super().__init__(name=name, daemon=True)
         self._run, self._task, self._report = run, task, report
-        self.schedule = Schedule()
+        self.schedule, self.progress = Schedule(), Progress(run.config.patience)
         self._backoff = Backoff(longest=300)
 
     def run(self) -> None:
@@ -61,7 +63,7 @@ class Loop(threading.Thread):
         if not self.schedule.take(patience=RESCAN):
             return False
         self.schedule.look("", RESCAN)
-        return self._attempt(self._task())
+        return self._attempt(self._task(self.progress))
 
     def _attempt(self, task: Task) -> bool:
         if self._run.stop.is_set():
@@ -74,8 +76,8 @@ class Loop(threading.Thread):
 
 class FeedLoop(Loop):
     def __init__(self, run: Run, feed: Feed, report: Report, *, poll: bool, rescan: float | None) -> None:
-        super().__init__(feed.name, run, lambda: Turn(run, feed, self._memory), report)
-        self._feed, self._memory, self._poll, self._rescan = feed, Memory(feed), poll, rescan
+        super().__init__(feed.name, run, lambda progress: Turn(run, feed, self._memory, progress), report)
+        self._feed, self._memory, self._poll, self._rescan = feed, Memory(run, feed), poll, rescan
         self._backoff, self._file_backoff = Backoff(longest=RESCAN), Backoff(longest=RESCAN)
         self._changes: Changes | None = None
         self._deadline = math.inf
@@ -91,18 +93,25 @@ class FeedLoop(Loop):
         due = self.schedule.take(_TICK)
         if self._lost_events() or "" in due or self._run.clock() >= self._deadline or (due and self._has_claims()):
             return self._full_pass()
-        return bool(due) and self._pass(Turn(self._run, self._feed, self._memory, self._scope(due)))
+        if not due:
+            return False
+        scope = self._scope(due)
+        if "" in scope.paths:
+            return self._full_pass()
+        return self._pass(Turn(self._run, self._feed, self._memory, self.progress, scope))
 
     def _has_claims(self) -> bool:
         return (self._changes is not None and self._changes.saw_claims_left()) or self._memory.has_claims
 
     def _full_pass(self) -> bool:
         memory = self._memory
-        self._listen()  # First, or a file could land between the scan and the watch.
+        with self.progress.watched():
+            self.progress.beat(self._feed.source.location)
+            self._listen()  # First, or a file could land between the scan and the watch.
         if (now := self._run.clock()) >= self._deadline:
             memory.restart_grace()  # It counts from the deadline, not from an earlier scan.
         self._deadline = self._feed.calendar.next_deadline(now) if self._feed.roster else math.inf
-        failed = self._pass(self._task())
+        failed = self._pass(self._task(self.progress))
         if not memory.failed and not memory.look_again:
             self._file_backoff.reset()
         polled = self._changes is None and self._feed.source.local_path
@@ -115,6 +124,9 @@ class FeedLoop(Loop):
         """A marker's name does not always tell its file's, so such a feed looks at the whole folder."""
         if not self._feed.sidecars:
             return Scope(paths)
+        marker = self._feed.marker
+        if marker and marker.reaches_down:
+            paths = {path.rpartition("/")[0] if marker.matches(path) else path for path in paths}
         whole = Scope(paths)
         folders = {path.rpartition("/")[0] for path in paths}
         return Scope(paths, {folder for folder in folders if not whole.covers(folder)})
@@ -123,6 +135,8 @@ class FeedLoop(Loop):
         memory = self._memory
         memory.begin_pass()
         failed = self._attempt(turn)
+        if memory.left_lingering and self._changes:
+            self._changes.saw_claims_left()  # They are this pass's own, and call for no full one.
         if memory.failed:
             self.schedule.hold(memory.failed, self._file_backoff.delay())
         self.schedule.look_again(memory.look_again)
@@ -162,10 +176,12 @@ class FeedLoop(Loop):
         self._memory.settling.follow(())
 
 
-def join_all(loops: Iterable[Loop], patience: float) -> None:
-    """Feeds finish or release their batches. A step or notifier that hangs is left; its work stays due."""
-    give_up = time.monotonic() + patience
+def join_all(loops: Sequence[Loop]) -> bool:
+    """Feeds finish or release their batches. Tell whether a thread had to be left; its work stays due."""
+    stopped_at = time.monotonic()
     for loop in loops:
         loop.schedule.look()
     for loop in loops:
-        loop.join(None if isinstance(loop, FeedLoop) else max(0, give_up - time.monotonic()))
+        while loop.is_alive() and not is_past_grace(loop.progress, stopped_at):
+            loop.join(0.05)
+    return any(loop.is_alive() for loop in loops)

@@ -52,7 +52,7 @@ def build(home, store_count, day_count):
             date = today - dt.timedelta(days=ago)
             deadline, name = feed.calendar.deadline(date), f"{date:%Y%m%d}T060000-{ago:06x}"
             run, came = ledger.run(name, deadline, "watch", "etl", "host"), pick.sample(stores, len(stores))
-            ledger.rosters.update(feed.name, date, [(came.pop(),) for _ in range(store_count // 500)], [])
+            ledger.rosters.update(feed.name, date, [(came.pop(),) for _ in range(store_count // 500)], [], deadline)
             landings = zip(came, sorted(deadline + pick.gauss(-7200, 3000) for _ in came), strict=True)
             for minute, batch in groupby(landings, lambda landing: landing[1] // 60):
                 arrivals, moment = [made_up(pick, date, *landing) for landing in batch], 60 * (minute + 1)

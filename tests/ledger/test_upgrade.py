@@ -47,7 +47,7 @@ def assert_finished_once(site):
     assert site.once().code == 0
     site.land("A.csv", "n\n1\n")
     os.utime(site.landing / "A.csv", (1_700_000_000, 1_700_000_000))
-    assert site.once(date="2024-01-15").counts == {"duplicate": 1, "missing": 1}
+    assert site.once(date="2024-01-15").counts == {"duplicate": 1, "missing": 1, "step": 1}  # D is tried again.
     assert (len(site.files("raw")), site.files("landing")) == (4, {})
     assert sql(site.home / "warehouse.db", "SELECT n FROM sales ORDER BY n") == [("1",), ("2",), ("3",)]
     assert [line[0] for line in (site.home / "curated/2024-01-15.csv").read_text().splitlines()] == list("n123")

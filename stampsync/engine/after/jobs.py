@@ -65,6 +65,7 @@ class Jobs:
         has_come = date <= calendar.today(self._run.clock())
         files = self._catalog.recorded(date) or ([] if has_come else self._catalog.day(date).files)
         delivered = max((file.current.time for file in files), default=0)
+        delivered = 0 if delivered > self._run.clock() + 300 else delivered  # A run's clock was ahead.
         return date if has_come else calendar.today(delivered), delivered, has_come
 
 

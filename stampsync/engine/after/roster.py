@@ -2,15 +2,18 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from stampsync.catalog import Catalog, Day, File
 from stampsync.catalog.files import fields_of
 from stampsync.config import Feed
 from stampsync.engine.context import Run
+from stampsync.engine.waits import Progress
 from stampsync.plugin import Event, EventName
 from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
+
+_CLOCK_SLACK, _WRONG_BY_YEARS = 300, 10 * 365 * 86_400
 
 
 def absent_keys(roster: Roster, files: Iterable[File]) -> list[Key]:
@@ -31,7 +34,9 @@ def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key,
 
 
 class RosterCheck:
-    def __init__(self, run: Run, feed: Feed, roster: Roster) -> None:
+    def __init__(self, run: Run, feed: Feed, roster: Roster, progress: Progress) -> None:
+        self._progress = progress
+        self._strays: Sequence[str] = ()
         self._run, self._feed, self._roster, self._catalog = run, feed, roster, run.catalog(feed)
         self._heard: set[dt.date] = set()
         self._reasons: dict[tuple[dt.date, Key], str] = {}
@@ -49,11 +54,15 @@ class RosterCheck:
         dates = [date for date in sorted(ledger.follow_ups.due(name, "roster")) if ledger.rosters.missing(name, date)]
         yield from self._check_all(dates, self._run.clock(), only_late=True)
 
-    def events(self) -> Iterator[Event]:
+    def events(self, strays: Sequence[str]) -> Iterator[Event]:
+        """`strays` are files in the source that are not the feed's, and may be near misses."""
+        self._strays = strays
         run, feed, ledger = self._run, self._feed, self._run.ledger
         now, touched = run.clock(), ledger.follow_ups.due(feed.name, "roster")
         last_check = ledger.rosters.last_check(feed.name)
-        passed = feed.calendar.due_between(last_check or now, now) if not run.dates else []
+        reported_early = self._forget_the_future(now)
+        since = now if last_check is None else last_check if last_check <= now + _CLOCK_SLACK else now - 86_400
+        passed = sorted({*feed.calendar.due_between(since, now), *reported_early}) if not run.dates else []
         dates = self._dates({*touched, *passed, *(() if run.dates else self._heard)}, now)
         if run.watching:
             dates = [date for date in dates if date in passed or self._has_news(date, now, touched)]
@@ -61,12 +70,22 @@ class RosterCheck:
                 if problem.date:
                     self._explain(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
         yield from self._check_all(dates, now)
-        if not run.dry_run and (touched or passed or last_check is None):
+        if not run.dry_run and (touched or passed or since != last_check):
             with ledger.transaction():
                 for date, last_file in touched.items():
                     ledger.follow_ups.finish(feed.name, "roster", date, last_file)
-                if passed or last_check is None:
+                if passed or last_check is None or (since != last_check and not run.dates):
                     ledger.rosters.mark_checked(feed.name, now)
+
+    def _forget_the_future(self, now: float) -> list[dt.date]:
+        """What a run with a fast clock reported would silence the real reports. Give the dates that are due now."""
+        ledger, calendar = self._run.ledger, self._feed.calendar
+        if now < (ledger.history.began() or 0) - _WRONG_BY_YEARS:  # It is this clock that is wrong.
+            return []
+        dates = ledger.rosters.forget_reports_after(
+            self._feed.name, now + _CLOCK_SLACK, calendar.today(now + _CLOCK_SLACK)
+        )
+        return [date for date in dates if calendar.deadline(date) <= now]
 
     def _explain(self, date: dt.date, fields: Mapping[str, str], event: str, source: str, reason: str) -> None:
         state = {"rejected": "was rejected", "waiting": "is waiting"}.get(event, event)
@@ -95,9 +114,10 @@ class RosterCheck:
 
     def _check_all(self, dates: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
         last_row = self._run.ledger.files.last_id()
+        self._progress.beat(self._feed.destination.location)
         for day in self._catalog.days(dates):
             day.require_readable()
-            yield from self._check(self._run.adopt(self._feed, day), now, last_row, only_late=only_late)
+            yield from self._check(self._run.adopt(self._feed, day, self._progress), now, last_row, only_late=only_late)
 
     def _check(self, day: Day, now: float, last_row: int, *, only_late: bool) -> list[Event]:
         run, feed, roster, date = self._run, self._feed, self._roster, day.date
@@ -125,7 +145,7 @@ class RosterCheck:
             news = {key: one for key, one in events.items() if overdue and key not in reported}
             if not run.dry_run:
                 adopted = {roster.key(file.fields) for file in day.files if file.current.outcome == "adopted"}
-                run.ledger.rosters.update(feed.name, date, news, settled)
+                run.ledger.rosters.update(feed.name, date, news, settled, now)
                 run.post([*(one for key, one in late.items() if key not in adopted), *news.values()])
         return [*late.values(), *(news if run.watching else events).values()]
 

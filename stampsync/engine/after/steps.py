@@ -1,6 +1,5 @@
 """Running a feed's steps on what it has delivered."""
 
-import contextlib
 import datetime as dt
 from collections.abc import Generator, Iterator
 
@@ -13,17 +12,13 @@ from stampsync.engine.after.jobs import Jobs
 from stampsync.engine.after.roster import absent_keys
 from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
+from stampsync.engine.waits import Progress
 from stampsync.ledger import Ledger
-from stampsync.local.lock import short_id, take_turn
-from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, explain, printable, redact
+from stampsync.local.lock import Stopped
+from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, StampsyncError, explain, printable, redact
 from stampsync.rules.dates import days
 
-
-def state_lock(run: Run, name: str) -> contextlib.AbstractContextManager[int]:
-    """Take turns with other runs that share the ledger."""
-    folder = run.config.state / "locks" / short_id(name)
-    folder.mkdir(parents=True, exist_ok=True)
-    return take_turn(folder, run.stop)
+_ALL_STEPS = "steps"
 
 
 def untaken(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> list[File]:
@@ -43,23 +38,37 @@ def is_held_back(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> bool:
 class Steps:
     """With `catch_up`, a step that is new or mended also gets today's files, and those that were parked."""
 
-    def __init__(self, run: Run, feed: Feed, *, catch_up: bool = True) -> None:
-        self._run, self._feed, self._catch_up = run, feed, catch_up
+    def __init__(self, run: Run, feed: Feed, progress: Progress, *, catch_up: bool = True) -> None:
+        self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
         self.must_retry = False
 
     def __iter__(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
         if not feed.steps or not ((asked := self._asked_dates()) or ledger.follow_ups.due(feed.name, "steps")):
             return
-        with contextlib.nullcontext() if run.dry_run else state_lock(run, f"steps of {feed.name}"):
-            self._problems, self._jobs = ProblemLog(run, feed.name, "step"), Jobs(run, feed)
-            examined = set()
-            for day in run.catalog(feed).days(sorted({*asked, *ledger.follow_ups.due(feed.name, "steps")})):
+        problems = ProblemLog(run, feed.name, "step", [_ALL_STEPS])
+        try:
+            with run.lock(f"steps of {feed.name}"), run.steppers.enter(run.stop, self._progress):
+                yield from self._days(sorted({*asked, *ledger.follow_ups.due(feed.name, "steps")}))
+        except (LedgerError, Stopped):
+            raise
+        except StampsyncError as error:
+            self.must_retry = True
+            if problems.report(_ALL_STEPS, event := run.event("failed", feed.name, step=_ALL_STEPS, reason=error)):
+                yield event
+        problems.save()
+
+    def _days(self, dates: list[dt.date]) -> Iterator[Event]:
+        run, feed = self._run, self._feed
+        self._problems, self._jobs, examined = ProblemLog(run, feed.name, "step"), Jobs(run, feed), set()
+        with self._progress.watched():
+            self._progress.beat(feed.destination.location)
+            for day in run.catalog(feed).days(dates):
                 if run.stop.is_set():
                     break
                 yield from self._day(day)
                 examined.add(day.date)
-            self._problems.save(lambda problem: problem.date in examined and not run.stop.is_set())
+        self._problems.save(lambda problem: problem.date in examined and not run.stop.is_set())
 
     def _asked_dates(self) -> list[dt.date]:
         run, feed = self._run, self._feed
@@ -73,7 +82,7 @@ class Steps:
     def _day(self, day: Day) -> Iterator[Event]:
         run, feed, follow_ups = self._run, self._feed, self._run.ledger.follow_ups
         try:
-            day = run.adopt(feed, day)
+            day = run.adopt(feed, day, self._progress)
         except LedgerError:
             raise
         except Exception as error:
@@ -82,8 +91,9 @@ class Steps:
         due = follow_ups.due(feed.name, "steps").get(day.date)
         day = run.catalog(feed).refreshed(day)
         files, retry = self._jobs.describe(day), False
-        for step in feed.steps if files or day.unreadable else ():
-            retry |= yield from self._step(step, day, files)
+        with self._progress.watched(False):  # A step bounds its own waits.
+            for step in feed.steps if files or day.unreadable else ():
+                retry |= yield from self._step(step, day, files)
         self.must_retry |= retry
         if retry and due is None:
             follow_ups.add(feed.name, "steps", [str(day.date)], 0)

@@ -1,16 +1,17 @@
 """What `transfer` would do with each file, found out by reading only."""
 
+import collections
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from stampsync.engine.move import versions
-from stampsync.engine.move.moves import RECORDED, Move, Result
+from stampsync.engine.move import formats, versions
+from stampsync.engine.move.moves import RECORDED, Move, Result, result_of
 from stampsync.engine.move.naming import with_history
 from stampsync.engine.move.pool import Batch
 from stampsync.engine.move.recorder import Recorder
 from stampsync.ledger.arrivals import Arrival, Recorded
-from stampsync.plugin import Entry, NotReady, StampsyncError, Store, Unreachable, checksum_of, explain
+from stampsync.plugin import Entry, StampsyncError, Store, Unreachable, checksum_of
 
 
 class _ImaginedArchive(versions.Archive):
@@ -27,10 +28,8 @@ class _ImaginedArchive(versions.Archive):
     def find(self, path: str) -> Entry | None:
         return self._added.get(path) or super().find(path)
 
-    def holds(self, path: str, size: int, checksum: str) -> bool:
-        if original := self._added.get(path):
-            return versions.Archive(self._source).holds(original.path, size, checksum)
-        return super().holds(path, size, checksum)
+    def read(self, path: str) -> Iterator[bytes]:
+        return self._source.read(self._added[path].path) if path in self._added else super().read(path)
 
 
 class DryRun:
@@ -54,7 +53,7 @@ class DryRun:
         except Unreachable:
             raise
         except (StampsyncError, OSError) as error:
-            predicted = Result("waiting" if isinstance(error, NotReady) else "failed", explain(error))
+            predicted = result_of(error)
         result, arrivals = (predicted, []) if isinstance(predicted, Result) else (RECORDED, [predicted])
         self._ended.append(Batch(self._recorder, [move], [result], arrivals))
         return True
@@ -75,6 +74,8 @@ class DryRun:
 
         if versions.is_unchanged(move, hash_with):
             return Result("unchanged" if route.keep_source and not move.rejection else "finished")
+        if route.check_format and not move.rejection and formats.can_check(move.path):
+            collections.deque(formats.checked(move.path, route.source.read(move.entry.path)), maxlen=0)
         version, checksum = versions.first_version(move), ""
         taken = int(version.name is not None and archive.find(version.name) is not None)
         if version.name and (move.past or taken):

@@ -1,16 +1,22 @@
 """What a feed carries from one pass to the next."""
 
 import time
+from collections.abc import Sequence
 
 from stampsync.config import Feed
+from stampsync.engine.context import Run
+from stampsync.engine.move.notes import SourceNotes
 from stampsync.engine.move.settling import Settling
-from stampsync.engine.move.sidecars import Verdicts
 
 
 class Memory:
-    def __init__(self, feed: Feed) -> None:
-        self.settling = Settling(feed.settle)
-        self.verdicts: Verdicts = {}
+    def __init__(self, run: Run, feed: Feed) -> None:
+        self._notes = [SourceNotes(run, feed.name, kind) for kind in ("first seen", "checksum", "contents")]
+        first_seen, self.bad_checksums, self.bad_contents = self._notes
+        self.settling = Settling(feed.settle, first_seen)
+        self.strays: Sequence[str] = ()
+        """Some of the files that the last full pass saw, and that are not the feed's."""
+        self.left_lingering = False
         self.look_again: dict[str, float] = {}
         """Files that the last pass left waiting, and in how many seconds they may be ready."""
         self.failed: set[str] = set()
@@ -23,8 +29,12 @@ class Memory:
     def begin_pass(self) -> None:
         self.look_again, self.failed = {}, set()
 
-    def end_pass(self, *, may_have_claims: bool) -> None:
-        self.has_claims = may_have_claims
+    def end_pass(self, *, may_have_claims: bool, left_lingering: bool, strays: Sequence[str] | None) -> None:
+        """Only a pass that saw every file has `strays`."""
+        self.has_claims, self.left_lingering = may_have_claims, left_lingering
+        self.strays = self.strays if strays is None else strays
+        for notes in self._notes:
+            notes.save(after_full_pass=strays is not None)
 
     def look_again_in(self, path: str, seconds: float) -> None:
         self.look_again[path] = seconds

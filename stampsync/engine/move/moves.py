@@ -6,7 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from stampsync.ledger.arrivals import Recorded
-from stampsync.plugin import Entry, Store
+from stampsync.plugin import Entry, NotReady, StampsyncError, Store, explain
+
+
+class Rejected(StampsyncError):
+    """The bytes that were read show that the file is not valid."""
 
 
 class Route(Struct, frozen=True):
@@ -18,6 +22,7 @@ class Route(Struct, frozen=True):
     mode: int | None
     keep_source: bool
     adds: bool
+    check_format: bool
 
 
 class Past(Struct, array_like=True, frozen=True, gc=False):
@@ -37,6 +42,9 @@ class Past(Struct, array_like=True, frozen=True, gc=False):
     """Why it cannot become a version of its name."""
     is_superseded: bool = False
     """A version under another name is current, so the same bytes as before are news."""
+    has_lingered: bool = False
+    grew_from: int | None = None
+    """It was delivered as this version, and its writer went on."""
 
 
 NO_PAST = Past()
@@ -54,6 +62,15 @@ class Move(Struct, array_like=True, frozen=True, gc=False):
     must_match: str | None = None
     """The sender's checksum."""
     past: Past | None = None
+    lingers: bool = False
+    """It stays claimed after delivery, because a writer that cannot be seen may still have it open."""
+    is_fresh: bool = False
+    """Its mtime is so recent that a correction could have the same."""
+
+    @property
+    def identity(self) -> str:
+        """For the ledger. That of a fresh file matches no listing, so a kept source is read once more."""
+        return f"{self.entry.identity}?" if self.is_fresh else self.entry.identity
 
     @property
     def is_claimed(self) -> bool:
@@ -70,3 +87,10 @@ class Result(Struct, array_like=True, frozen=True, gc=False):
 
 
 RECORDED = Result("recorded")
+
+
+def result_of(error: BaseException) -> Result:
+    kind: Literal["waiting", "rejected", "failed"] = "failed"
+    if isinstance(error, NotReady | Rejected):
+        kind = "waiting" if isinstance(error, NotReady) else "rejected"
+    return Result(kind, explain(error))

@@ -1,14 +1,14 @@
 """From what became of each file in a pass, to events and to the ledger's list of problems."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from stampsync.catalog.locations import prefix_of
 from stampsync.catalog.scan import Scope
 from stampsync.config import Feed
 from stampsync.engine.context import Run
 from stampsync.engine.move.memory import Memory
-from stampsync.engine.move.moves import Move, Result
-from stampsync.engine.move.plan import Unsettled
+from stampsync.engine.move.moves import Move, Past, Result
+from stampsync.engine.move.plan import Unsettled, contents_version
 from stampsync.engine.move.pool import Batch
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.move.sidecars import Sidecars
@@ -21,15 +21,25 @@ _LOOK_AGAIN_SECONDS = 1.0
 
 
 class Outcomes:
-    def __init__(self, run: Run, feed: Feed, memory: Memory, scope: Scope | None, sidecars: Sidecars | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        feed: Feed,
+        memory: Memory,
+        scope: Scope | None,
+        sidecars: Sidecars | None,
+        only: Collection[str] | None,
+    ) -> None:
         self._run, self._feed, self._memory, self._scope, self._sidecars = run, feed, memory, scope, sidecars
-        subjects = list(scope.paths) if scope and not scope.folders else None
+        subjects = list(only) if only else list(scope.paths) if scope and not scope.folders else None
         self._problems = ProblemLog(run, feed.name, "file", subjects)
         self._prefix = prefix_of(feed.source)
         self._reported_rows: set[int] = set()
         self._still_there: set[str] = set()
         self._removed_late = 0
         self.still_hidden: set[str] = set()
+        self.to_quarantine: set[str] = set()
+        """Files that turned out to be invalid while they were copied. A further pass takes them."""
 
     def of_open_intents(self, recorder: Recorder) -> Iterator[Event]:
         for row, arrival in recorder.finish_open_intents():
@@ -40,20 +50,27 @@ class Outcomes:
         yield from map(batch.recorder.event, batch.recorded)
         touched = []
         for move, result in zip(batch.moves, batch.results, strict=False):
+            if move.lingers:
+                self._still_there.add(move.path)
             if result.outcome == "recorded" and not result.stays and not self._sidecars:
                 continue
             if move.past and (earlier := move.past.unremoved):
                 if result.outcome == "unchanged":
-                    touched.append((earlier.id, move.entry))
+                    touched.append((earlier.id, move))
                 elif result.outcome == "finished" and not result.stays:
-                    yield from self._finished(batch.recorder, earlier)
+                    yield from self._finished(batch.recorder, earlier, move.past)
+            if result.outcome == "rejected":
+                self._memory.bad_contents.put(move.path, contents_version(self._feed, move.entry), result.reason or "")
+                if self._feed.quarantine:
+                    self.to_quarantine.add(move.path)
+                    continue
             if result.outcome == "waiting" and self._run.watching:
                 self._memory.look_again_in(move.path, _LOOK_AGAIN_SECONDS)
             yield from self.of_file(move, result)
         if touched and not self._run.dry_run:  # Otherwise each later run would read these again.
             with self._run.ledger.transaction():
-                for row, entry in touched:
-                    self._run.ledger.files.mark_seen(row, entry)
+                for row, move in touched:
+                    self._run.ledger.files.mark_seen(row, move.entry, move.identity)
 
     def of_file(self, move: Move, result: Result) -> Iterator[Event]:
         if result.still_hidden:
@@ -79,6 +96,10 @@ class Outcomes:
             self._problems.keep(move.path)
         else:
             yield from self._problem("waiting", move, str(wait))
+
+    def put_off(self, move: Move) -> None:
+        """A further pass of this run has the last word on it."""
+        self._problems.keep(move.path)
 
     def failure(self, path: str, reason: str) -> Iterator[Event]:
         event = self._run.event("failed", self._feed.name, source=self._prefix + path, reason=reason)
@@ -106,11 +127,11 @@ class Outcomes:
             sources = counted(self._removed_late, "source")
             self._run.observer.note(f"{self._feed.name}: removed {sources} that an earlier run delivered")
 
-    def _finished(self, recorder: Recorder, earlier: Recorded) -> Iterator[Event]:
+    def _finished(self, recorder: Recorder, earlier: Recorded, past: Past) -> Iterator[Event]:
         """A run that could not remove it has reported it. One that died with it still claimed has not."""
         if earlier.id in self._reported_rows:
             return
-        if earlier.hidden and not self._problems.is_known(earlier.source):
+        if earlier.hidden and not past.has_lingered and not self._problems.is_known(earlier.source):
             yield recorder.event(earlier)
         else:
             self._removed_late += 1

@@ -1,13 +1,12 @@
 """One pass over a feed's source: finish what a crash left, then scan, plan and transfer."""
 
 import contextlib
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from stampsync.catalog.locations import located
-from stampsync.catalog.scan import Scan, Scope, in_chunks, look_again
+from stampsync.catalog.reachable import remember_mount, require_reachable
+from stampsync.catalog.scan import Scan, Scope, in_chunks
 from stampsync.config import Feed
-from stampsync.engine.context import Run
+from stampsync.engine.context import Run, reading_time
 from stampsync.engine.move.dry_run import DryRun
 from stampsync.engine.move.memory import Memory
 from stampsync.engine.move.moves import Result
@@ -16,61 +15,94 @@ from stampsync.engine.move.plan import Planner, Unsettled
 from stampsync.engine.move.pool import Batch, Pool
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.move.sidecars import Sidecars
+from stampsync.engine.waits import Progress
 from stampsync.local.lock import Stopped, take_turn
-from stampsync.plugin import Entry, Event, PluginError, Unreachable, counted, explain
+from stampsync.plugin import Entry, Event, Unreachable, counted, explain
 
-_MOST_DEFERRED = 20_000
 _PUT_IN_ORDER = 20_000
 """Versions of one file under several names go oldest first, among so many listed files."""
 
 
 def check_reachable(feed: Feed) -> None:
-    if feed.broken:
-        raise PluginError(feed.broken)
-    for store, name in feed.requires:
-        if store.stat(name) is None:
-            raise Unreachable(f"the feed is unreachable: it requires {located(store, name)}, which is absent")
+    require_reachable(feed, None)
 
 
 class Pass:
-    def __init__(self, run: Run, feed: Feed, memory: Memory, scope: Scope | None = None) -> None:
-        self._run, self._feed, self._memory, self._scope = run, feed, memory, scope
-        self._recorders = [Recorder(run, feed, target) for target in feed.targets]
-        self._sidecars = Sidecars(self._recorders[0], memory.verdicts) if feed.sidecars else None
-        self._scan = Scan(feed.source, enter=lambda folder: folder not in feed.selection.own_paths)
-        self._may_wait = not (run.watching or run.dry_run)
-        self._deferred: list[tuple[Entry, float]] = []
+    """With `only`, it takes just those files, which an earlier pass of the same run put off."""
+
+    def __init__(
+        self,
+        run: Run,
+        feed: Feed,
+        memory: Memory,
+        progress: Progress,
+        scope: Scope | None = None,
+        only: Collection[str] | None = None,
+    ) -> None:
+        self._run, self._feed, self._memory, self._progress = run, feed, memory, progress
+        self._scope, self._only = scope, only
+        self._recorders = [Recorder(run, feed, target, progress) for target in feed.targets]
+        self._sidecars = Sidecars(self._recorders[0], memory.bad_checksums) if feed.sidecars else None
+        self._scan = Scan(feed.source, feed.selection.enters, self._list)
+        self._may_wait = not (run.watching or run.dry_run or only)
         self._staged_anything = False
         self._error: BaseException | None = None
+        self.unsettled: dict[str, float] = {}
+        """Files that were put off, and in how many seconds each may be ready."""
+
+    @property
+    def to_quarantine(self) -> Collection[str]:
+        return self._outcomes.to_quarantine
 
     def __iter__(self) -> Iterator[Event]:
         run, feed = self._run, self._feed
-        check_reachable(feed)
-        with contextlib.ExitStack() as stack:
+        require_reachable(feed, run.ledger, self._progress.beat)
+        with run.movers.enter(run.stop, self._progress, feed.source.location), contextlib.ExitStack() as stack:
+            self._check_going()
             self._pools = self._begin(stack)
-            self._outcomes = Outcomes(run, feed, self._memory, self._scope, self._sidecars)
+            self._outcomes = Outcomes(run, feed, self._memory, self._scope, self._sidecars, self._only)
             finished = False
             try:
                 yield from self._recover()
-                self._planner = Planner(run, feed, self._memory.settling, self._sidecars, self._pools[0].has)
+                self._planner = Planner(run, feed, self._memory, self._sidecars, self._pools[0].has)
                 yield from self._move_all()
                 yield from self._tidy()
                 finished = True
             finally:
-                self._memory.end_pass(may_have_claims=bool(self._outcomes.still_hidden) or not finished)
-                self._outcomes.save(finished=finished and not self._scan.unreadable)
+                is_full = finished and self._scope is None and not self._only
+                self._memory.end_pass(
+                    may_have_claims=bool(self._outcomes.still_hidden) or not finished,
+                    left_lingering=finished and self._planner.saw_lingering,
+                    strays=self._planner.strays if is_full else None,
+                )
+                self._outcomes.save(finished=finished and not self._unreadable)
+
+    @property
+    def _unreadable(self) -> dict[str, str]:
+        return {one: why for one, why in self._scan.unreadable.items() if self._feed.selection.may_have_files_in(one)}
+
+    def _list(self, folder: str) -> Iterator[Entry]:
+        self._progress.beat()
+        return self._feed.source.list(folder)
 
     def _begin(self, stack: contextlib.ExitStack) -> Sequence[Pool | DryRun]:
         """Take our turn. Give a pool for the archive, and one for the quarantine if there is any."""
-        if self._run.dry_run:
+        run, source = self._run, self._feed.source
+        self._progress.beat(f"{source.location} or {self._feed.destination.location}")
+        if run.dry_run:
             return [DryRun(recorder) for recorder in self._recorders]
-        source, note = self._feed.source, self._run.observer.note
-        waiting = f"{self._feed.name}: waiting for another run on {source.location}"
-        lock = stack.enter_context(
-            take_turn(source.local_path or source.location, self._run.stop, lambda: note(waiting))
-        )
+        for store in (source, *self._feed.targets) if self._scope is None else ():
+            remember_mount(run.ledger, store)
+        patience = run.config.patience
+
+        def on_wait() -> None:
+            self._progress.beat(extra_seconds=patience)  # The lock has the better message.
+            run.observer.note(f"{self._feed.name}: waiting for another run on {source.location}")
+
+        place = source.local_path or source.location
+        locks = stack.enter_context(take_turn(place, run.stop, on_wait, patience=patience, with_all_under_it=True))
         stack.callback(self._sweep_if_used)
-        return [stack.enter_context(Pool(recorder, [lock])) for recorder in self._recorders]
+        return [stack.enter_context(Pool(recorder, locks)) for recorder in self._recorders]
 
     def _recover(self) -> Iterator[Event]:
         """Finish what a crash left."""
@@ -90,7 +122,6 @@ class Pass:
     def _move_all(self) -> Iterator[Event]:
         try:
             yield from self._plan(self._scan.some(self._scope) if self._scope else self._scan.all())
-            yield from self._wait_for_deferred()
         except (Unreachable, Stopped) as error:
             self._error = self._error or error
         for pool in self._pools:
@@ -100,9 +131,12 @@ class Pass:
         if self._error:
             raise self._error
 
-    def _plan(self, entries: Iterable[Entry], *, again: bool = False) -> Iterator[Event]:
+    def _plan(self, entries: Iterable[Entry]) -> Iterator[Event]:
         for chunk in in_chunks(entries, _PUT_IN_ORDER if self._feed.same_file.joins_names else 500):
-            candidates, unchanged = self._planner.select(chunk, again=again)
+            candidates, unchanged = self._planner.select(chunk, self._only)
+            if self._sidecars or self._run.dry_run:  # These read files while they are planned.
+                size = sum(one.entry.size for one in candidates)
+                self._progress.beat(extra_seconds=reading_time(self._feed, size, len(candidates)))
             for move, verdict in self._planner.judge(candidates):
                 if verdict is None:
                     pool = self._pools[bool(move.rejection and move.name)]
@@ -118,28 +152,12 @@ class Pass:
                 elif not isinstance(verdict, Unsettled):
                     yield from self._outcomes.of_file(move, verdict)
                 elif self._may_wait:
-                    self._deferred.append((move.entry, verdict.seconds))
+                    self.unsettled[move.path] = verdict.seconds
+                    self._outcomes.put_off(move)
                 else:
                     yield from self._outcomes.unsettled(move, verdict)
-            yield from self._outcomes.unchanged(unchanged)
+            yield from self._outcomes.unchanged([] if self._only else unchanged)
             self._check_going()
-            if len(self._deferred) >= _MOST_DEFERRED:
-                yield from self._wait_for_deferred(whole_period=True)
-
-    def _wait_for_deferred(self, *, whole_period: bool = False) -> Iterator[Event]:
-        """Wait once, for all fresh files together. What is still changing then is left for the next run."""
-        deferred, self._deferred, self._may_wait = self._deferred, [], False
-        if not deferred:
-            return
-        for pool in self._pools:
-            yield from self._ended(pool.finish())
-        settling = self._memory.settling
-        seconds = max(settling.period(entry) if whole_period else seconds for entry, seconds in deferred)
-        files = f"{'over ' if whole_period else ''}{counted(len(deferred), 'fresh file')}"
-        self._run.observer.note(f"{self._feed.name}: waiting {math.ceil(seconds)} s for {files} to settle")
-        self._run.stop.wait(seconds + 0.01)
-        self._check_going()
-        yield from self._plan(look_again(self._feed.source, (entry.path for entry, _ in deferred)), again=True)
 
     def _ended(self, batches: Iterable[Batch]) -> Iterator[Event]:
         """Let a pool send what it has gathered, and report the batches that have ended."""
@@ -151,14 +169,15 @@ class Pass:
             yield from self._outcomes.of_batch(batch)
 
     def _check_going(self) -> None:
+        self._progress.beat()
         if self._error or self._run.stop.is_set():
             raise Stopped("the run was stopped")
 
     def _tidy(self) -> Iterator[Event]:
         run, feed, planner = self._run, self._feed, self._planner
-        for folder, reason in self._scan.unreadable.items():
+        for folder, reason in () if self._only else self._unreadable.items():
             yield from self._outcomes.failure(folder, f"the folder cannot be read: {reason}")
-        if run.dates and (planner.undated or planner.other_dates):
+        if run.dates and not self._only and (planner.undated or planner.other_dates):
             stamped = f"{counted(planner.undated, 'undated file')} taken as {run.dates.first}; " * bool(planner.undated)
             left = "without a date in the range" if run.dates.is_range else "of other dates"
             run.observer.note(f"{feed.name}: {stamped}{counted(planner.other_dates, 'file')} {left} left")
@@ -171,10 +190,8 @@ class Pass:
         if self._sidecars:
             for path, error in self._sidecars.remove_spent(self._scope):
                 yield from self._outcomes.failure(path, f"it could not be removed: {explain(error)}")
-        if self._scope is None:
-            self._memory.settling.forget_absent()
-            if not feed.keep_source and not self._scan.unreadable:
-                self._outcomes.close_rows_of_absent_sources(planner.rows_seen)
+        if self._scope is None and not feed.keep_source and not self._unreadable:
+            self._outcomes.close_rows_of_absent_sources(planner.rows_seen)
 
     def _sweep_if_used(self) -> None:
         for recorder in self._recorders if self._staged_anything else ():

@@ -1,17 +1,19 @@
 """What is to happen to each file: select, date, wait, validate, name. Nothing here removes anything."""
 
 import datetime as dt
+import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.config import Feed
 from stampsync.engine.context import Run
-from stampsync.engine.move.moves import Move, Past, Result
+from stampsync.engine.move.memory import Memory
+from stampsync.engine.move.moves import NO_PAST, Move, Past, Result
 from stampsync.engine.move.naming import Namer
 from stampsync.engine.move.selection import Selector
-from stampsync.engine.move.settling import Settling
 from stampsync.engine.move.sidecars import Sidecars
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.files import Kept
@@ -27,6 +29,10 @@ from stampsync.plugin import (
     landed_path,
 )
 from stampsync.rules.patterns import Match
+
+_MOST_STRAYS = 200
+_FRESH_SECONDS, _DAY = 3, 86_400
+"""How old, and for a server whose clock runs ahead how far in the future, an mtime counts as fresh."""
 
 
 class Unsettled(NotReady):
@@ -55,16 +61,20 @@ Verdict = Result | Unsettled | None
 
 class Planner:
     def __init__(
-        self, run: Run, feed: Feed, settling: Settling, sidecars: Sidecars | None, is_taken: Callable[[str], bool]
+        self, run: Run, feed: Feed, memory: Memory, sidecars: Sidecars | None, is_taken: Callable[[str], bool]
     ) -> None:
-        self._run, self._feed, self._settling, self._sidecars = run, feed, settling, sidecars
+        self._run, self._feed, self._settling, self._sidecars = run, feed, memory.settling, sidecars
+        self._bad_contents = memory.bad_contents
         self._selector = Selector(run.ledger, run.catalog(feed), run.clock())
         self._namer = Namer(run, run.catalog(feed), is_taken)
         self.rows_seen: set[int] = set()
         """The ledger's unremoved arrivals whose sources are still there."""
         self.undated = self.other_dates = 0
+        self.strays: list[str] = []
+        """The first few files that are not the feed's."""
+        self.saw_lingering = False
 
-    def select(self, entries: Sequence[Entry], *, again: bool = False) -> tuple[list[Candidate], list[str]]:
+    def select(self, entries: Sequence[Entry], only: Collection[str] | None) -> tuple[list[Candidate], list[str]]:
         """Give the candidates, and the paths of kept sources that are as they were, which nearly all usually are."""
         selector, dates, keeps = self._selector, self._run.dates, self._feed.keep_source
         paths = [landed_path(entry.path) for entry in entries]
@@ -74,18 +84,23 @@ class Planner:
                 self.rows_seen.add(row.id)
             match = selector.match(entry, path)
             if isinstance(match, str):
+                self.strays += [path] if match == "unmatched" and len(self.strays) < _MOST_STRAYS else []
+                continue
+            if row and selector.is_lingering(entry, path, row):
                 continue
             if row and keeps and row.is_as(entry):
                 unchanged.append(path)
                 continue
-            if self._sidecars and not again:
+            if self._sidecars:
                 self._sidecars.need(path)
+            if only is not None and path not in only:
+                continue
             own = selector.own_date(path, match)
             if (date := selector.claimed_date(entry, path)) is None:
                 if dates and (dates.is_range if own is None else own not in dates):
-                    self.other_dates += not again
+                    self.other_dates += 1
                     continue
-                self.undated += not again and own is None and row is None
+                self.undated += own is None and row is None
                 date = own or (dates.first if dates else selector.today)
             candidates.append(Candidate(entry, path, match, date, own is None, row))
         return self._oldest_version_first(candidates) if self._feed.same_file.joins_names else candidates, unchanged
@@ -125,10 +140,19 @@ class Planner:
         if entry.kind != "file":
             reason = "it is a symbolic link" if entry.kind == "link" else "it is not a regular file"
             return one.as_move(), Result("rejected", reason)
-        # A claimed file, or one that only awaits removal, has been through the waiting before.
-        vetted = path != entry.path or (one.unremoved is not None and not feed.keep_source)
-        sidecars = [] if vetted else self._await(entry, path)
-        rejection, must_match = self._validate(entry, path, sidecars)
+        is_claimed, grew_from, must_match = path != entry.path, None, None
+        if is_claimed and not one.unremoved and (grew_from := self._selector.grew_from(entry, path)):
+            self._await(entry, path)
+        # These have been through the waiting before.
+        rejection = self._bad_contents.get(path, contents_version(feed, entry))
+        if rejection or (one.unremoved and not feed.keep_source):
+            sidecars = []
+        elif is_claimed:
+            sidecars = self._sidecars.of_claimed(path) if self._sidecars else []
+        else:
+            sidecars = self._await(entry, path)
+        if not rejection:
+            rejection, must_match = self._validate(entry, path, sidecars)
         if rejection and not (feed.quarantine or (feed.delete_undersized and entry.size < feed.min_size)):
             self._leave(entry, path)
             return one.as_move(), Result("rejected", rejection)
@@ -138,11 +162,19 @@ class Planner:
             past = Past(unremoved) if unremoved and unremoved.is_reject else None
         else:
             name, past = self._name(one, unremoved or None, sent)
+            past = replace(past or NO_PAST, grew_from=grew_from) if grew_from else past
         if self._sidecars:
             self._sidecars.let_go(entry, path, sidecars)
         if self._run.dry_run:
             self._check_closed(entry)
-        return Move(entry, path, one.date, fields, name, rejection, must_match, past), None
+        lingers = not one.unremoved and self._selector.lingers(entry)
+        self.saw_lingering |= lingers
+        is_fresh = (
+            feed.keep_source
+            and entry.changed_ns is None
+            and -_DAY < time.time() - entry.modified_ns / 1e9 < _FRESH_SECONDS
+        )
+        return Move(entry, path, one.date, fields, name, rejection, must_match, past, lingers, is_fresh), None
 
     def _name(self, one: Candidate, unremoved: Recorded | None, sent: tuple[Recorded, ...]) -> tuple[str, Past | None]:
         name, is_superseded = self._namer.archive_name(one.path, one.date, one.match)
@@ -154,7 +186,9 @@ class Planner:
                 raise NotReady(wait)
             if not is_superseded:
                 return name, None
-        return name, Past(unremoved, sent, wait, is_superseded=is_superseded)
+        return name, Past(
+            unremoved, sent, wait, is_superseded=is_superseded, has_lingered=self._selector.lingers(one.entry)
+        )
 
     def _await(self, entry: Entry, path: str) -> list[Entry]:
         """Raise until the file is ready; then give its sidecars."""
@@ -168,7 +202,8 @@ class Planner:
             if sidecars[-1].path in self._settling.being_written and not sidecars[-1].sees_writers:
                 raise NotReady("its checksum file is open for writing")
             seconds = max(seconds, self._settling.remaining(sidecars[-1]))
-        if seconds > 0:
+        # A dry run does not wait, and a store without a clock gives no sign that the real run would have to.
+        if seconds > 0 and not (self._run.dry_run and entry.changed_ns is None):
             raise Unsettled(seconds)
         return sidecars
 
@@ -194,6 +229,11 @@ class Planner:
         """Raise NotReady for a file that is being written: it is not yet too small."""
         with self._feed.source.as_source() as source:
             source.claim(entry, None)
+
+
+def contents_version(feed: Feed, entry: Entry) -> str:
+    """A verdict on a file's contents stands until this changes."""
+    return f"{entry.identity} {feed.check_format}"
 
 
 def _age(one: Candidate) -> tuple[bool, int, int]:

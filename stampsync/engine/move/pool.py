@@ -81,7 +81,7 @@ class Pool:
         if moves := self._take():
             self._to_do.put(moves)
             if len(self._threads) < min(self._size, self._running):
-                self._threads.append(threading.Thread(target=self._work, name="stampsync-batch"))
+                self._threads.append(threading.Thread(target=self._work, name="stampsync-batch", daemon=True))
                 self._threads[-1].start()
         while self._running > self._size or not self._ended.empty():
             yield self._collect()
@@ -127,6 +127,7 @@ class Pool:
     def _transfer(self, moves: Sequence[Move], worker: Worker | None) -> Batch:
         recorder, journal = self._recorder, BatchJournal(self._recorder)
         try:
+            recorder.begin_batch(moves)
             moves = with_history(recorder.catalog, recorder.route.destination, moves)
             results, error = (worker.transfer if worker else transfer)(recorder.route, moves, journal)
             return Batch(recorder, moves, results, journal.recorded, error)

@@ -1,5 +1,6 @@
 """A route's dealings with the ledger: recording batches, and finishing those that a crash left open."""
 
+import contextlib
 import datetime as dt
 import time
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from stampsync.catalog.locations import prefix_of
+from stampsync.catalog.reachable import require_mounted
 from stampsync.config import Feed
-from stampsync.engine.context import Run
-from stampsync.engine.move.moves import Route
+from stampsync.engine.context import Run, reading_time
+from stampsync.engine.move.moves import Move, Route
 from stampsync.engine.move.versions import RESTORED, Archive
+from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Arrival, Outcome, unpack, unpack_fields
 from stampsync.local.lock import short_id
-from stampsync.plugin import Event, EventName, NotReady, Store
+from stampsync.plugin import Event, EventName, NotReady, Store, disk
 
 _EVENTS: dict[Outcome, EventName] = {
     "delivered": "delivered",
@@ -27,12 +30,34 @@ _EVENTS: dict[Outcome, EventName] = {
 class Recorder:
     """For one feed's files, on their way to one destination."""
 
-    def __init__(self, run: Run, feed: Feed, target: Store) -> None:
+    def __init__(self, run: Run, feed: Feed, target: Store, progress: Progress) -> None:
+        self.progress = progress
         self.run, self.feed, self.catalog = run, feed, run.catalog(feed)
         self.id = self.catalog.route_to(target)
         owner = short_id(feed.source.location)
-        self.route = Route(feed.source, target, owner, feed.checksum, feed.mode, feed.keep_source, feed.same_file.adds)
+        self.route = Route(
+            feed.source,
+            target,
+            owner,
+            feed.checksum,
+            feed.mode,
+            feed.keep_source,
+            feed.same_file.adds,
+            feed.check_format,
+        )
         self._from, self._to = prefix_of(feed.source), prefix_of(target)
+
+    def begin_batch(self, moves: Sequence[Move]) -> None:
+        target, source = self.route.destination, self.route.source
+        self.progress.beat(extra_seconds=reading_time(self.feed, sum(move.entry.size for move in moves), len(moves)))
+        require_mounted(self.run.ledger, target)  # It may have gone since the pass began.
+        if target.local_path and not target.local_path.is_dir():
+            if self.feed.mode:
+                mode = self.feed.mode | (self.feed.mode & 0o444) >> 2
+            else:
+                mode = source.local_path.stat().st_mode if source.local_path else 0o750
+            with contextlib.suppress(OSError):  # The batch says why it cannot be written to.
+                disk.make_folder(target.local_path, mode & 0o775 | 0o700)
 
     def record(self, arrivals: Sequence[Arrival], intent: int | None) -> range:
         run, feed, ledger = self.run, self.feed, self.run.ledger
@@ -56,6 +81,7 @@ class Recorder:
         """Record, and yield with its row, each copy that got its final name before a crash or a failed flush."""
         target = self.route.destination
         for intent, arrivals in self.run.ledger.files.open_intents(self.catalog.routes_to(target)):
+            self.progress.beat(extra_seconds=sum(reading_time(self.feed, one.size) for one in arrivals))
             found = {one.path: one for one in arrivals if Archive(target).holds(one.path, one.size, one.checksum)}
             if found:
                 with target.as_destination(self.route.owner, len(found)) as destination:
@@ -95,6 +121,7 @@ class BatchJournal:
         self.recorded: list[Arrival] = []
 
     def intend(self, packed_arrivals: bytes) -> None:
+        self._recorder.progress.beat()
         self._intent = self._run.ledger.files.intend(self._recorder.id, packed_arrivals, self._intent)
 
     def record(self, packed_arrivals: bytes, still_intended: bytes | None) -> range:
@@ -106,6 +133,7 @@ class BatchJournal:
             if still_intended:
                 self.intend(still_intended)
         self.recorded = arrivals
+        self._recorder.progress.beat()
         return rows
 
     def removed(self, rows: Sequence[int]) -> None:
@@ -115,4 +143,5 @@ class BatchJournal:
     def advanced(self, size: int) -> None:
         if self._run.stop.is_set():
             raise NotReady("the run was stopped")
+        self._recorder.progress.beat()
         self._run.observer.advanced(size)

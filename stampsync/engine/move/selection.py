@@ -3,12 +3,14 @@
 import datetime as dt
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 from stampsync.catalog import Catalog
 from stampsync.config.model import Moment
 from stampsync.ledger import Ledger
 from stampsync.ledger.files import Kept
+from stampsync.local import LocalStore
 from stampsync.plugin import Entry, hideout_date
 from stampsync.rules.dates import path_date
 from stampsync.rules.patterns import Match
@@ -28,7 +30,7 @@ class Selector:
 
     def __init__(self, ledger: Ledger, catalog: Catalog, now: float) -> None:
         self._files, self._feed, self._sidecars = ledger.files, catalog.feed, catalog.feed.sidecars
-        self.today = self._feed.calendar.today(now)
+        self._now, self.today = now, self._feed.calendar.today(now)
         self._after = instant_ns(self._feed.modified_after, now, -math.inf)
         self._before = instant_ns(self._feed.modified_before, now, math.inf)
         routes = catalog.routes_to(*self._feed.targets)
@@ -43,6 +45,28 @@ class Selector:
         if match and match.fields and self._feed.roster:
             return Match(self._feed.roster.respell(match.fields), match.date, match.spellings, match.time)
         return match or "unmatched"
+
+    def lingers(self, entry: Entry) -> bool:
+        """Tell whether a writer that cannot be seen may add to a file after it is delivered."""
+        return not entry.sees_writers and self._may_linger
+
+    def is_lingering(self, entry: Entry, path: str, row: Kept | None) -> bool:
+        if row is None or path == entry.path:
+            return False
+        return self.lingers(entry) and abs(self._now - row.time) < self._feed.linger
+
+    def grew_from(self, entry: Entry, path: str) -> int | None:
+        """Give the version that a claimed file was delivered as, if it has changed since."""
+        inode = entry.identity.partition(":")[0]
+        rows = self._files.kept(self._routes_with_kept, [path]) if self.lingers(entry) else ()
+        return max((row.version for row in rows if row.identity.startswith(f"{inode}:")), default=None)
+
+    @cached_property
+    def _may_linger(self) -> bool:
+        """Only on a local disk is a writer sure to go on writing into a file that we have renamed."""
+        feed, source = self._feed, self._feed.source
+        wanted = feed.linger and not (feed.sidecars or feed.keep_source)
+        return bool(wanted and isinstance(source, LocalStore) and source.gives_events())
 
     def own_date(self, path: str, match: Match | None) -> dt.date | None:
         return (match and match.date) or path_date(path, self.today.year + 1)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Container
 
+from stampsync.engine.move.notes import SourceNotes
 from stampsync.plugin import Entry
 
 SETTLE_SEEN, SETTLE_BLIND = 5.0, 60.0
@@ -12,10 +13,8 @@ SETTLE_SEEN, SETTLE_BLIND = 5.0, 60.0
 class Settling:
     """It outlives a pass, because a store without a trustworthy clock is judged by watching."""
 
-    def __init__(self, settle: float | None) -> None:
-        self._settle = settle
-        self._first_seen: dict[str, tuple[tuple[str, int | None], float]] = {}
-        self._watched: set[str] = set()
+    def __init__(self, settle: float | None, first_seen: SourceNotes) -> None:
+        self._settle, self._first_seen = settle, first_seen
         self.being_written: Container[str] = ()
         """Paths that a watcher saw written to, and not yet closed."""
 
@@ -33,13 +32,8 @@ class Settling:
             return 0
         if entry.changed_ns is not None and (age := time.time() - entry.changed_ns / 1e9) >= 0:
             return period - age
-        self._watched.add(entry.path)
-        version, seen = (entry.identity, entry.changed_ns), self._first_seen.get(entry.path)
-        if seen is None or seen[0] != version:
-            seen = self._first_seen[entry.path] = (version, time.monotonic())
-        return period - (time.monotonic() - seen[1])
-
-    def forget_absent(self) -> None:
-        """Call it after each full pass."""
-        self._first_seen = {path: self._first_seen[path] for path in self._watched}
-        self._watched = set()
+        version, now = f"{entry.identity}@{entry.changed_ns}", time.time()
+        seen = float(self._first_seen.get(entry.path, version) or "inf")
+        if seen > now:  # It is new, or was seen by a clock that ran ahead.
+            self._first_seen.put(entry.path, version, str(seen := now))
+        return period - (now - seen)

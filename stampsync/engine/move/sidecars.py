@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator
 
-from stampsync.catalog.scan import Scope
+from stampsync.catalog.scan import Scan, Scope
+from stampsync.engine.move.notes import SourceNotes
 from stampsync.engine.move.recorder import Recorder
 from stampsync.plugin import Absent, Entry, NotReady, StampsyncError, checksum_of
 from stampsync.rules.sidecars import Sidecar, Sums
 
 STALE_AFTER_NS = 3600 * 10**9
 _LARGEST_CHECKSUM_FILE = 16 << 20
-
-Verdicts = dict[str, tuple[tuple[str, ...], str]]
-"""By path: the versions of a file and its checksum file that were found not to agree, and the reason."""
 
 
 def version_of(entry: Entry) -> str:
@@ -24,16 +22,15 @@ def _changed(entry: Entry) -> int:
 
 
 class Sidecars:
-    def __init__(self, recorder: Recorder, verdicts: Verdicts) -> None:
+    def __init__(self, recorder: Recorder, verdicts: SourceNotes) -> None:
         self._feed, self._route, self._uses_on_record = recorder.feed, recorder.id, recorder.run.ledger.sidecar_uses
         self._verdicts = verdicts
-        self._checked: set[str] = set()
         self._kinds = recorder.feed.sidecars
         self._needed: dict[str, int] = {}
         self._unsaved: list[tuple[str, str, str, str]] = []
         self._uses: dict[tuple[str, str], tuple[dict[str, str], int | None]] = {}
         self._sums: tuple[tuple[str, str], Sums] | None = None
-        self._listed: tuple[str, dict[str, str]] | None = None
+        self._listed: dict[str, dict[str, str]] = {}
         self._listed_again: set[str] = set()
         self._oldest_left: dict[str, float] = {}
 
@@ -42,8 +39,7 @@ class Sidecars:
 
     def need(self, path: str, change: int = 1) -> None:
         """Count the files that a sidecar still has to speak for."""
-        for kind in self._kinds:
-            sidecar = kind.path_for(path).casefold()
+        for sidecar in self._paths_for(path):
             if count := self._needed.pop(sidecar, 0) + change:
                 self._needed[sidecar] = count
 
@@ -52,8 +48,8 @@ class Sidecars:
         found = []
         for kind in self._kinds:
             what = "marker" if kind is self._feed.marker else "checksum file"
-            path = kind.path_for(file_path)
-            sidecar = self._stat(path)
+            paths = kind.paths_for(file_path)
+            path, sidecar = paths[0], next(filter(None, map(self._stat, paths)), None)
             if sidecar is None or sidecar.kind != "file":
                 raise NotReady(f"its {what} {path.rpartition('/')[2]} has not come")
             if why := self._staleness(kind, sidecar, file, file_path):
@@ -62,16 +58,20 @@ class Sidecars:
             found.append(sidecar)
         return found
 
+    def of_claimed(self, path: str) -> list[Entry]:
+        """Give a claimed file's checksum file, unless that may speak for a newer file of its name."""
+        kind = self._feed.checksum_file
+        sidecar = self._stat(kind.paths_for(path)[0]) if kind and not self._feed.source.stat(path) else None
+        return [sidecar] if sidecar and sidecar.kind == "file" else []
+
     def check(self, file: Entry, path: str, sidecar: Entry) -> tuple[str | None, str | None]:
         """Compare a file with its checksum file. Say how they differ, or else give the checksum."""
-        versions = (version_of(file), version_of(sidecar))
-        remembered = self._verdicts.pop(path, None)
-        reason, checksum = (
-            (remembered[1], None) if remembered and remembered[0] == versions else self._compare(file, path, sidecar)
-        )
+        versions = f"{version_of(file)} {version_of(sidecar)}"
+        if reason := self._verdicts.get(path, versions):  # Otherwise each pass would read it again.
+            return reason, None
+        reason, checksum = self._compare(file, path, sidecar)
         if reason:
-            self._verdicts[path] = (versions, reason)  # A watcher would otherwise read it again at each rescan.
-            self._checked.add(path)
+            self._verdicts.put(path, versions, reason)
         return reason, checksum
 
     def let_go(self, file: Entry, path: str, sidecars: list[Entry]) -> None:
@@ -83,9 +83,6 @@ class Sidecars:
 
     def remove_spent(self, scope: Scope | None) -> Iterator[tuple[str, Exception]]:
         """Remove the used sidecars whose files have all gone. Yield those that could not be."""
-        if scope is None:
-            for path in self._verdicts.keys() - self._checked:
-                del self._verdicts[path]
         forgotten = []
         with self._feed.source.as_source() as source:
             for path, used_versions in self._uses_on_record.all(self._route).items():
@@ -110,11 +107,15 @@ class Sidecars:
         folder = sidecar.path.rpartition("/")[0]
         if shared and folder not in self._listed_again:
             self._listed_again.add(folder)
-            for file in self._feed.source.list(folder):
+            deep = any(kind.reaches_down for kind in shared)
+            for file in Scan(self._feed.source, lambda one: deep and self._feed.selection.enters(one)).under(folder):
                 if self._is_data(file):
-                    for path in (kind.path_for(file.path).casefold() for kind in self._kinds):
+                    for path in self._paths_for(file.path):
                         self._oldest_left[path] = min(_changed(file), self._oldest_left.get(path, math.inf))
         return self._oldest_left.get(sidecar.path.casefold(), math.inf) <= _changed(sidecar)
+
+    def _paths_for(self, path: str) -> list[str]:
+        return [sidecar.casefold() for kind in self._kinds for sidecar in kind.paths_for(path)]
 
     def _is_data(self, entry: Entry) -> bool:
         if entry.kind != "file" or entry.path.rpartition("/")[2].startswith(".") or self.is_sidecar(entry.path):
@@ -126,10 +127,10 @@ class Sidecars:
         if found := self._feed.source.stat(path):
             return found
         folder = path.rpartition("/")[0]
-        if self._listed is None or self._listed[0] != folder:
+        if folder not in self._listed:
             paths = (entry.path for entry in self._feed.source.list(folder))
-            self._listed = (folder, {other.casefold(): other for other in paths if self.is_sidecar(other)})
-        other = self._listed[1].get(path.casefold())
+            self._listed[folder] = {other.casefold(): other for other in paths if self.is_sidecar(other)}
+        other = self._listed[folder].get(path.casefold())
         return self._feed.source.stat(other) if other else None
 
     def _staleness(self, kind: Sidecar, sidecar: Entry, file: Entry, path: str) -> str | None:

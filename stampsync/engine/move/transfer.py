@@ -8,13 +8,14 @@ Each flush stands between two things that a power cut must not reorder:
 import contextlib
 import datetime as dt
 import enum
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from stampsync.engine.move import versions
-from stampsync.engine.move.moves import RECORDED, Move, Result, Route
+from stampsync.engine.move import formats, versions
+from stampsync.engine.move.moves import RECORDED, Move, Result, Route, result_of
 from stampsync.engine.move.versions import Archive, Version
 from stampsync.ledger.arrivals import Arrival, pack
 from stampsync.plugin import (
@@ -114,7 +115,7 @@ class _Batch:
                 if file.state < _State.RECORDED:
                     self._give_up(file, Result("failed", explain(error)))
             raise
-        self._remove_all([file for file in self._in(_State.RECORDED) if not self._keeps(file.move)])
+        self._remove_all([file for file in self._in(_State.RECORDED) if self._may_go(file)])
 
     def _in(self, state: _State) -> list[_File]:
         return [file for file in self._files if file.state is state]
@@ -128,7 +129,7 @@ class _Batch:
                 try:
                     action(file, reply)
                 except Exception as error:
-                    self._give_up(file, Result("waiting" if isinstance(error, NotReady) else "failed", explain(error)))
+                    self._give_up(file, result_of(error))
                     if isinstance(error, Unreachable):
                         raise
 
@@ -172,7 +173,7 @@ class _Batch:
         return first._replace(number=newest + 1).path
 
     def _copy(self, file: _File, path: str, known_checksum: str) -> str:
-        payload = self._payload(file, self._route.algorithm)
+        payload = self._payload(file, self._route.algorithm, check_format=self._route.check_format)
         staged = self._target.adopt(file.claim, payload)
         file.staged = self._target.stage(path, payload) if staged is None else staged
         file.state = _State.STAGED
@@ -284,18 +285,25 @@ class _Batch:
     def _keeps(self, move: Move) -> bool:
         return self._route.keep_source and not move.rejection
 
+    def _may_go(self, file: _File) -> bool:
+        return not self._keeps(file.move) and not (file.move.lingers and file.claim.hidden_at)
+
     def _hideout(self, move: Move) -> str | None:
         if self._keeps(move):
             return None
         return self._hideouts.get(move.date) or self._hideouts.setdefault(move.date, new_hideout(move.date))
 
-    def _payload(self, file: _File, algorithm: str) -> Payload:
+    def _payload(self, file: _File, algorithm: str, *, check_format: bool = False) -> Payload:
         entry, chunks = file.move.entry, self._source.read_claimed(file.claim)
         if entry.size >= LONG_FILE:
             chunks = self._reporting(chunks)
         if file.move.must_match:
             chunks = _matching(chunks, file.move.must_match)
-        return Payload(chunks, entry.size, algorithm, entry.modified_ns, self._route.mode or entry.mode)
+        if check_format and formats.can_check(entry.path) and not file.move.rejection:
+            # The inner payload tells a connection that ends early from a file that does.
+            chunks = formats.checked(entry.path, iter(Payload(chunks, entry.size, "xxh128")))
+        mode = self._route.mode or (entry.mode and entry.mode & ~stat.S_IWOTH)
+        return Payload(chunks, entry.size, algorithm, entry.modified_ns, mode)
 
     def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

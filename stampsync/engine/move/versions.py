@@ -1,10 +1,10 @@
 """What an arrival is to the archive: a new version, a duplicate, or a repeat. A run and a dry run both ask here."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from stampsync.engine.move.moves import NO_PAST, Move
+from stampsync.engine.move.moves import NO_PAST, Move, Rejected
 from stampsync.ledger.arrivals import Arrival, Outcome, pack_fields, storable_time
 from stampsync.plugin import Entry, NotReady, StampsyncError, Store, checksum_of
 from stampsync.rules.names import check_length, versioned
@@ -34,12 +34,31 @@ class Archive:
     def find(self, path: str) -> Entry | None:
         return self._store.stat(path)
 
+    def read(self, path: str) -> Iterator[bytes]:
+        return self._store.read(path)
+
+    def is_cut_copy(self, path: str, size: int, checksum: str) -> bool:
+        """Tell whether these bytes are the start of the file at a path, and end within one of its lines."""
+        found, around_cut = self.find(path), bytearray()
+        if found is None or found.kind != "file" or not 0 < size < found.size:
+            return False
+
+        def start() -> Iterator[bytes]:
+            left = size
+            for chunk in self.read(path):
+                yield chunk[: max(left, 0)]
+                around_cut.extend(chunk[max(left - 1, 0) : left + 1])
+                if (left := left - len(chunk)) < 0:
+                    return
+
+        return checksum_of(start(), checksum.partition(":")[0]) == checksum and not set(around_cut) & set(b"\r\n")
+
     def holds(self, path: str, size: int, checksum: str) -> bool:
         """Tell by reading it whether these bytes are at a path."""
-        found = self._store.stat(path)
+        found = self.find(path)
         if found is None or found.kind != "file" or found.size != size:
             return False
-        return checksum_of(self._store.read(path), checksum.partition(":")[0]) == checksum
+        return checksum_of(self.read(path), checksum.partition(":")[0]) == checksum
 
 
 def first_version(move: Move) -> Version:
@@ -89,6 +108,10 @@ def choose_version(move: Move, checksum: str, archive: Archive, *, adds: bool, t
             continue
         if not past.is_superseded and archive.holds(version.path, entry.size, checksum):
             return version._replace(outcome=outcome)
+    if newest and not move.rejection and archive.is_cut_copy(versioned(move.name or "", newest), entry.size, checksum):
+        raise Rejected(
+            "it is only the start of the current version, and ends in mid-line; its upload may have been dropped"
+        )
     version = first._replace(number=max(newest, past.reserved_version) + 1)
     check_length(version.path)
     return version
@@ -117,10 +140,11 @@ def arrival_of(move: Move, version: Version, checksum: str, *, hidden: bool) -> 
         entry.size,
         checksum,
         pack_fields(move.fields),
-        entry.identity,
+        move.identity,
         entry.changed_ns,
         int(hidden),
         RESTORED if repeated and not version.is_stored else move.rejection,
         storable_time(entry.modified_ns),
         move.date.isoformat() if repeated and move.date != version.date else None,
+        move.past.grew_from if move.past else None,
     )

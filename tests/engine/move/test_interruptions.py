@@ -231,7 +231,7 @@ if "-c" in sys.orig_argv:
         ("write", 1, "pass"),
         *((call, 300, "os.kill(os.getpid(), 9)") for call in ("rename", "write", "unlink")),
         *((call, 300, "raise OSError(errno.EIO, 'I/O error')") for call in ("write", "unlink")),
-        ("flush_filesystem", 3, "os.kill(os.getpid(), 9)"),
+        ("flush_filesystem", 2, "os.kill(os.getpid(), 9)"),
         ("flush_filesystem", 2, "raise OSError(errno.EIO, 'I/O error')"),
     ],
 )

@@ -1,0 +1,90 @@
+"""Running several feeds side by side, for one reader of their events."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from stampsync.engine.waits import Progress
+from stampsync.local.lock import Stopped
+from stampsync.plugin import Event
+
+_MOST_UNREAD = 5000
+_TICK = 0.05
+GRACE = {True: 5.0, False: 3.0}
+"""Seconds without progress after a stop, before a thread is left behind: one that is moving files, and any other."""
+
+
+class FeedThreads:
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._changed = threading.Condition()
+        self._unread: list[Event] = []
+        self._running: dict[threading.Thread, Progress] = {}
+        self._error: BaseException | None = None
+        self._stopped_at = 0.0
+        self.left_behind = False
+
+    def start(self, events: Iterable[Event], progress: Progress) -> None:
+        thread = threading.Thread(target=self._work, args=(events, progress), daemon=True)
+        with self._changed:
+            self._running[thread] = progress
+        thread.start()
+
+    def events(self, on_stall: Callable[[Progress], None]) -> Iterator[Event]:
+        """Yield until every thread has ended or stalled. An error in one stops the rest, and is raised."""
+        try:
+            while self._running or self._unread:
+                yield from self._take()
+                for progress in self._leave(lambda progress: progress.is_stalled and not self._unread):
+                    on_stall(progress)
+                self._leave_if_stopped()
+        finally:
+            if self._running:  # The reader has gone.
+                self._stop.set()
+            while self._running:
+                self._take()
+                self._leave_if_stopped()
+        if self._error:
+            raise self._error
+
+    def _take(self) -> list[Event]:
+        with self._changed:
+            if self._running and len(self._unread) < _MOST_UNREAD:
+                self._changed.wait(_TICK)  # A wake-up for each event would cost more than the event.
+            events, self._unread = self._unread, []
+            self._changed.notify_all()
+        return events
+
+    def _leave_if_stopped(self) -> None:
+        if self._stop.is_set():
+            self._stopped_at = stopped_at = self._stopped_at or time.monotonic()
+            self._leave(lambda progress: is_past_grace(progress, stopped_at))
+
+    def _leave(self, is_hopeless: Callable[[Progress], bool]) -> list[Progress]:
+        with self._changed:
+            left = [thread for thread, progress in self._running.items() if is_hopeless(progress)]
+            self.left_behind |= bool(left)
+            return [self._running.pop(thread) for thread in left]
+
+    def _work(self, events: Iterable[Event], progress: Progress) -> None:
+        try:
+            for event in events:
+                with self._changed:
+                    self._unread.append(event)
+                    while len(self._unread) >= _MOST_UNREAD and threading.current_thread() in self._running:
+                        with progress.watched(False):
+                            self._changed.wait(_TICK)
+        except Stopped:
+            pass
+        except BaseException as error:
+            self._error = self._error or error
+            self._stop.set()
+        finally:
+            with self._changed:
+                self._running.pop(threading.current_thread(), None)
+                if not self._running:
+                    self._changed.notify_all()
+
+
+def is_past_grace(progress: Progress, stopped_at: float) -> bool:
+    return time.monotonic() > max(stopped_at, progress.last_beat) + GRACE[progress.is_working]
