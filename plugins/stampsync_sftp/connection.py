@@ -13,7 +13,6 @@ from msgspec import Struct
 from stampsync.plugin import Absent, ConfigError, Settings, Unreachable, parse_timeout
 from stampsync_sftp.event_loop import EventLoop, Refused
 from stampsync_sftp.session import Session
-from stampsync_sftp.tuning import drop_decoys
 
 _URL = re.compile(
     r"\w+://((?P<user>[^/:]+?)(:(?P<password>[^/]*))?@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+])(:(?P<port>\d{1,5}))?"
@@ -98,6 +97,4 @@ class Connection:
         given["known_hosts"] = resolved.known_hosts or b""
         if not resolved.config.get("Ciphers"):
             given["encryption_algs"] = _FAST_CIPHERS_FIRST
-        connection = await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, max_pktsize=1 << 17, **given)
-        drop_decoys(connection)
-        return connection
+        return await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, max_pktsize=1 << 17, **given)
