@@ -19,7 +19,10 @@ _URL = re.compile(
     r"(?P<path>/.*)?"
 )
 _SESSIONS = 4
-"""OpenSSH serves a session's requests one by one, so a single fsync would hold up every worker."""
+"""OpenSSH serves a session's requests one by one, so a single fsync would hold up every worker.
+
+Other servers get one session: some hang up when they are asked for a second.
+"""
 _FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 
 
@@ -39,6 +42,12 @@ class Connection:
         parts = _URL.fullmatch(url)
         if not parts or int(parts["port"] or 0) > 65535:
             raise ConfigError("an SFTP URL has the form sftp://user@host:port/path, or /~/path for the home folder")
+        if "@" in (parts["path"] or "") and (parts["password"] is not None or (parts["port"] and not parts["user"])):
+            # What looks like the host and the path may be the rest of a password, which must not be shown or kept.
+            raise ConfigError(
+                "it is unclear where this URL's password ends; give it as the option 'password', "
+                "and the URL as sftp://user@host:port/path"
+            )
         self.options, self._folder = settings.read(Options), settings.folder
         self.options.password = self.options.password or unquote(parts["password"] or "") or None
         self._timeout = parse_timeout(self.options.timeout)
@@ -58,7 +67,7 @@ class Connection:
                 self._loop.close()
             if not self._loop or self._loop.dead:
                 self._loop, self._sessions = EventLoop(self.server, self._timeout), []
-            turn = next(self._turns) % _SESSIONS if own else 0
+            turn = next(self._turns) % _SESSIONS if own and self._loop.is_openssh else 0
             if turn >= len(self._sessions):
                 try:
                     self._sessions.append(self._loop.wait(self._loop.start(self._new_session(self._loop))))

@@ -1,7 +1,6 @@
 """Delivering to an SFTP server: upload to a hidden folder, and rename."""
 
 import contextlib
-import os
 import posixpath
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,13 +11,14 @@ from stampsync.plugin import Absent, Destination, NameTaken, Payload, Replies
 from stampsync_sftp.connection import Connection
 from stampsync_sftp.event_loop import Refused
 from stampsync_sftp.session import CHUNK_BYTES, Once, Session
-from stampsync_sftp.staging import make_folders
+from stampsync_sftp.staging import Abilities, Staging, make_folders
 from stampsync_sftp.upload import upload_large, upload_small
 
 
 class _Copy(Struct):
     path: str
     payload: Payload
+    can: Abilities
     data: bytes = b""
     """A small file waits here, to be sent with the rest of its batch."""
     written: Callable[[], None] = lambda: None
@@ -26,7 +26,7 @@ class _Copy(Struct):
 
 
 class SftpDestination(Destination):
-    def __init__(self, connection: Connection, session: Session, root: str, staging: Callable[[], str]) -> None:
+    def __init__(self, connection: Connection, session: Session, root: str, staging: Callable[[], Staging]) -> None:
         self._connection, self._session, self._sftp, self._ask = connection, session, session.sftp, session.ask
         self._root, self._staging = root, staging
         self._make_folders = Once(partial(make_folders, session))
@@ -34,13 +34,14 @@ class SftpDestination(Destination):
         self._unflushed: set[str] = set()
 
     def stage(self, path: str, payload: Payload) -> _Copy:
-        copy = _Copy(f"{self._staging()}/{os.urandom(8).hex()}", payload)
+        staging = self._staging()
+        copy = _Copy(staging.path(), payload, staging.abilities)
         if payload.size <= CHUNK_BYTES:
             copy.data, self._unsent[copy.path] = b"".join(payload), copy
             return copy
         try:
             aside = self._connection.session(own=True)
-            upload_large(self._session, aside, copy.path, payload, self._connection.options.run_commands)
+            upload_large(self._session, aside, copy.can, copy.path, payload, self._connection.options.run_commands)
         except Exception:
             self._session.attempt(self._sftp.remove(copy.path))
             raise
@@ -76,17 +77,21 @@ class SftpDestination(Destination):
             copy.data, copy.written = b"", written
 
     async def _upload_small(self, copy: _Copy) -> None:
-        await upload_small(self._session, copy.path, copy.data, copy.payload)
+        await upload_small(self._session, copy.can, copy.path, copy.data, copy.payload)
 
     async def _publish(self, copy: _Copy, path: str) -> None:
         copy.written()
-        await self._make_folders(posixpath.dirname(final := posixpath.join(self._root, path)))
-        if self._connection.options.trust_server and await self._session.look(final):
+        final, no_folder = posixpath.join(self._root, path), None
+        try:
+            await self._make_folders(posixpath.dirname(final))
+        except Refused as error:  # In front of an object store, a rename needs no folder.
+            no_folder = error
+        if not copy.can.refuses_overwrite and await self._session.look(final):
             raise NameTaken(f"{path} exists")
         try:
             await self._ask(self._sftp.rename(copy.path, final))
-        except Refused:
+        except (Refused, Absent) as error:
             if await self._session.look(final):
                 raise NameTaken(f"{path} exists") from None
-            raise
+            raise no_folder or Refused(f"{error} when asked to rename the copy to {final}") from None
         self._flush_later(posixpath.dirname(path))

@@ -21,6 +21,10 @@ class Refused(StampsyncError):
     """The server answered a request with a failure. SFTP seldom says which."""
 
 
+class Denied(Refused):
+    """The account may not do this."""
+
+
 class Unsupported(Refused):
     """The server lacks an extension."""
 
@@ -36,6 +40,12 @@ class EventLoop:
         self._lock, self._loop, self._closing = threading.RLock(), asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="sftp", daemon=True)
         self._thread.start()
+
+    @property
+    def is_openssh(self) -> bool:
+        """The one server whose ways are known without a trial."""
+        version = self.connection.get_extra_info("server_version", "") if self.connection else ""
+        return bool(version.startswith("SSH-2.0-OpenSSH"))
 
     def start(self, work: Work[Result]) -> Future[Result]:
         with self._lock:
@@ -55,7 +65,8 @@ class EventLoop:
         except asyncssh.SFTPError as error:
             if isinstance(error, _LOST):
                 raise
-            raise Refused(f"{self._server}: the server answered '{error.reason}'") from None
+            kind = Denied if isinstance(error, asyncssh.SFTPPermissionDenied) else Refused
+            raise kind(f"{self._server}: the server answered '{error.reason}'") from None
         finally:
             self._last_reply = time.monotonic()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -11,6 +11,7 @@ from typing import TypeVar
 from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPName
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, in_order
+from stampsync_sftp.entries import is_folder
 from stampsync_sftp.event_loop import EventLoop, Refused, Result, Unsupported, Work
 
 Item = TypeVar("Item")
@@ -70,24 +71,20 @@ class Session:
         """Yield each result, starting a few ahead so that the connection is never idle."""
         return in_order(map(self.start, works), _CHUNKS_IN_FLIGHT)
 
-    def names(self, folder: str) -> list[SFTPName[str]]:
-        listing = self.sftp.scandir(folder)
-
-        async def some() -> list[SFTPName[str]]:  # The timeout is for a reply, not for a huge folder.
-            return [name for _ in range(1000) if (name := await anext(listing, None))]
-
-        names = itertools.chain.from_iterable(iter(lambda: self.run(some()), []))
-        return [name for name in names if name.filename not in (".", "..")]
+    @contextlib.contextmanager
+    def opened(self, path: str, mode: str = "rb", permissions: int | None = None) -> Iterator[SFTPClientFile]:
+        file = self.run(self.open(path, mode, permissions))
+        try:
+            yield file
+        finally:
+            self.attempt(file.close())
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
         if size <= CHUNK_BYTES:
             yield self.run(self.read_whole(path, size))
-            return
-        file = self.run(self.open(path, "rb"))
-        try:
-            yield from self.chunks(file, size)
-        finally:
-            self.attempt(file.close())
+        else:
+            with self.opened(path) as file:
+                yield from self.chunks(file, size)
 
     def chunks(self, file: SFTPClientFile, size: int) -> Iterator[bytes]:
         """A byte too many is asked for, so that a file longer than the server says is not cut short unnoticed."""
@@ -97,6 +94,29 @@ class Session:
         for flushed in self.each(self.fsync, list(paths)):
             flushed()
         paths.clear()
+
+    async def names(self, folder: str) -> list[SFTPName[str]]:
+        listing, names = self.sftp.scandir(folder), []
+
+        async def some() -> list[SFTPName[str]]:  # The timeout is for a reply, not for a huge folder.
+            return [name for _ in range(1000) if (name := await anext(listing, None))]
+
+        while more := await self.ask(some()):
+            names += [name for name in more if name.filename not in (".", "..")]
+        return names
+
+    async def is_listed(self, path: str) -> bool:
+        """Some servers leave names that begin with a dot out of their listings."""
+        folder, wanted = posixpath.split(path)
+        return any(name.filename == wanted for name in await self.names(folder))
+
+    async def make_folder(self, path: str) -> None:
+        """Raise `Refused`, whichever error the server has for it, unless the folder is there afterwards."""
+        try:
+            await self.ask(self.sftp.mkdir(path))
+        except (Refused, Absent) as error:
+            if not is_folder(await self.look(path, follow=True)):
+                raise Refused(f"{error} when asked to make the folder {path}") from None
 
     async def look(self, path: str, follow: bool = False) -> SFTPAttrs | None:
         try:
@@ -113,7 +133,8 @@ class Session:
         try:
             return await self._read_at(file, 0, size + 1, size)
         finally:
-            await file.close()
+            with contextlib.suppress(Absent, Refused):  # The bytes have come, and the server may not give them again.
+                await self.ask(file.close())
 
     async def _read_at(self, file: SFTPClientFile, offset: int, size: int, end: int) -> bytes:
         pieces = spans(offset, size, self.sftp.limits.max_read_len)

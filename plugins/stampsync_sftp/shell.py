@@ -29,7 +29,7 @@ class ServerChecksum:
     async def _output(self, patience: float) -> bytes:
         loop, quiet = self._session.loop, asyncssh.DEVNULL
         # Only OpenSSH is known to survive being asked for a command that it will not run.
-        if loop.connection and loop.connection.get_extra_info("server_version", "").startswith("SSH-2.0-OpenSSH"):
+        if loop.connection and loop.is_openssh:
             with contextlib.suppress(asyncssh.Error, TimeoutError):
                 async with asyncio.timeout(loop.timeout * patience / 2):  # Before the connection itself is given up.
                     process = await loop.connection.create_process(

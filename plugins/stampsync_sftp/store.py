@@ -1,6 +1,7 @@
 """A folder on an SFTP server."""
 
 import contextlib
+import hashlib
 import posixpath
 from collections.abc import Iterator
 
@@ -15,52 +16,69 @@ from stampsync.plugin import (
     Unreachable,
     hideout_date,
 )
+from stampsync_sftp import rights
 from stampsync_sftp.connection import Connection
 from stampsync_sftp.destination import SftpDestination
-from stampsync_sftp.entries import entry_of
+from stampsync_sftp.downloads import Downloads
 from stampsync_sftp.event_loop import Refused
+from stampsync_sftp.hideouts import Hideouts
+from stampsync_sftp.saved import SavedFiles
 from stampsync_sftp.source import SftpSource
 from stampsync_sftp.staging import Stagings
 
 
 class SftpStore(Store):
+    """Files that were saved from the server are shown as if it had them, unless it has another of that name."""
+
     batch_files = 128
     batch_bytes = 2 << 20
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._connection = Connection(url, settings)
-        path = self._connection.path.rstrip("/")
+        path, self._trust_server = self._connection.path.rstrip("/"), self._connection.options.trust_server
         self.location = self._connection.server + (path or "/")
         self._root = posixpath.normpath(f".{path[2:]}" if f"{path}/".startswith("/~/") else path or "/")
-        self._stagings = Stagings(self._root, self._connection.options.trust_server)
+        self._saved = None
+        if settings.state and settings.role != "destination":
+            name = hashlib.sha256(self.location.encode(errors="surrogateescape")).hexdigest()[:16]
+            self._saved = SavedFiles(settings.state / f"sftp-{name}")
+        self._hideouts, self._stagings = Hideouts(self._root), Stagings(self._root, self._trust_server)
+        self._downloads = Downloads(self._hideouts, self._saved)
+
+    @property
+    def removes_what_is_read(self) -> bool:
+        return self._downloads.server_removes
 
     def list(self, folder: str) -> Iterator[Entry]:
+        if self._saved and not folder:
+            self._saved.look_again()
+        entries = self._saved.entries(folder) if self._saved else {}
         try:
-            names = self._connection.session().names(posixpath.join(self._root, folder))
+            entries |= self._list_on_server(folder)
         except Absent:
-            raise Absent(f"there is no folder {posixpath.join(self.location, folder).rstrip('/')}") from None
-        except Refused as error:
-            raise Unreachable(f"{error} when asked to list {posixpath.join(self._root, folder)}") from None
-        for name in sorted(names, key=lambda name: (not hideout_date(name.filename), name.filename)):
-            entry = entry_of(posixpath.join(folder, name.filename), name.attrs)
-            yield Entry(f"{folder}/{name.filename}", "other") if "/" in name.filename else entry
+            if not (folder and entries):
+                raise
+        for path in sorted(entries, key=lambda path: (not hideout_date(posixpath.basename(path)), path)):
+            yield entries[path]
 
     def stat(self, path: str) -> Entry | None:
-        session = self._connection.session()
-        attrs = session.run(session.look(posixpath.join(self._root, path) if path else self._root, follow=not path))
-        return entry_of(path, attrs) if attrs else None
+        saved = self._saved and self._saved.at(path)
+        return self._look(path) or (saved.entry if saved else None)
 
     def read(self, path: str) -> Iterator[bytes]:
-        if not (entry := self.stat(path)):
+        if entry := self._look(path):
+            if entry.kind != "file":  # Opening a FIFO would hang the session.
+                raise StampsyncError(f"{posixpath.join(self.location, path)} is not a regular file")
+            yield from self._downloads.read(self._connection.session(), entry)
+        elif self._saved and (saved := self._saved.at(path)):
+            yield from saved.chunks()
+        else:
             raise Absent(f"there is no file {posixpath.join(self.location, path)}")
-        if entry.kind != "file":  # Opening a FIFO would hang the session.
-            raise StampsyncError(f"{posixpath.join(self.location, path)} is not a regular file")
-        yield from self._connection.session().read(posixpath.join(self._root, path) if path else self._root, entry.size)
 
     @contextlib.contextmanager
     def as_source(self) -> Iterator[Source]:
         session = self._connection.session(own=True)
-        with contextlib.closing(SftpSource(session, self._root, self._connection.options.trust_server)) as source:
+        with contextlib.closing(SftpSource(session, self._hideouts, self._downloads, self._trust_server)) as source:
             yield source
 
     @contextlib.contextmanager
@@ -72,5 +90,30 @@ class SftpStore(Store):
     def sweep(self, owner: str) -> None:
         self._stagings.sweep(self._connection.session(), owner)
 
+    def examine(self, use: str) -> Iterator[str]:
+        session = self._connection.session()
+        if use == "destination":
+            with self._stagings.shared(session, "check") as staging:
+                yield from rights.of_destination(session, staging())
+        elif self._saved:
+            yield from rights.of_saved_files(self._saved)
+        if use == "source" and not self.removes_what_is_read:
+            yield from rights.of_source(session, self._hideouts, self._trust_server)
+
     def close(self) -> None:
         self._connection.close()
+
+    def _look(self, path: str) -> Entry | None:
+        session = self._connection.session()
+        return session.run(self._downloads.look(session, path))
+
+    def _list_on_server(self, folder: str) -> dict[str, Entry]:
+        session = self._connection.session()
+        try:
+            return session.run(self._hideouts.entries(session, folder))
+        except (Absent, Refused) as error:
+            # Some servers refuse by saying that there is no such folder.
+            if isinstance(error, Absent) and not ((found := self._look(folder)) and found.kind == "folder"):
+                raise Absent(f"there is no folder {posixpath.join(self.location, folder).rstrip('/')}") from None
+            kind = StampsyncError if folder else Unreachable
+            raise kind(f"{error} when asked to list {posixpath.join(self._root, folder)}") from None

@@ -22,6 +22,7 @@ Replies = Generator[Callable[[], Result], None, None]
 
 Closing the generator gives up the files that were not reached, and waits for those that are under way.
 """
+Use = Literal["source", "kept source", "destination"]
 
 
 class Entry(Struct, gc=False):
@@ -138,6 +139,11 @@ class Store(ABC):
     batch_bytes: int = 8 << 20
     """A batch ends at either bound; a larger file travels alone."""
 
+    @property
+    def removes_what_is_read(self) -> bool:
+        """True if the server is known to do so. Reading still loses nothing, but a dry run has reason not to read."""
+        return False
+
     @abstractmethod
     def list(self, folder: str) -> Iterator[Entry]:
         """Yield all that is directly in a folder, hidden names too. Raise `Absent` or `Unreachable`.
@@ -164,6 +170,13 @@ class Store(ABC):
 
     def sweep(self, owner: str) -> None:
         """Remove what `owner` staged and never published. None of its batches is running."""
+
+    def examine(self, use: Use) -> Iterator[str]:
+        """For `stampsync check`: try what this use needs, and yield a line on each thing that the server allows.
+
+        Raise for one that would make files fail. Touch nobody's files.
+        """
+        return iter(())
 
     def close(self) -> None:
         """Let go of connections. The store connects again if it is used again."""
