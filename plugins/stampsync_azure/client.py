@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from typing import Annotated, Any
 
 from azure.core.pipeline.transport import RequestsTransport
@@ -26,6 +27,7 @@ class Options(Struct):
     account_key: str | None = None
     sas_token: str | None = None
     endpoint_url: str | None = None
+    delete_snapshots: bool = False
     timeout: str | float = "60s"
     retries: Annotated[int, Meta(ge=0, le=20)] = 3
     trust_server: bool = False
@@ -43,9 +45,8 @@ def open_store(url: str, settings: Settings) -> BucketStore:
         raise ConfigError(f"connection_string: it is not for the account '{options.account}'")
     timeout = parse_timeout(options.timeout)
     _fill_from_environment(options)
-    container = Container(
-        parts["container"], lambda: _connect(parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
-    )
+    connect = partial(_connect, parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
+    container = Container(parts["container"], connect, url.lower().startswith("abfs"), options.delete_snapshots)
     store = BucketStore(url, container, parts["root"] or "", options.trust_server)
     if account := _account_in_use(options):
         store.canonical = f"az://{account}/{parts['container']}/{store.prefix}"

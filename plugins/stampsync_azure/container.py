@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -39,19 +40,25 @@ _MEANINGS: Mapping[str, type[StampsyncError]] = {
     "InvalidRange": NotReady,  # A shorter blob has taken its place.
     "Md5Mismatch": Damaged,
 }
+_FORBIDS_OVERWRITING = ("BlobImmutableDueToLegalHold", "BlobImmutableDueToPolicy", "UnauthorizedBlobOverwrite")
+_HAS_SNAPSHOTS = "; delete them, or set delete_snapshots = true to have them removed with the file"
+_LONGEST_UPLOAD_SECONDS = 24 * 3600
 
 
 class Container(Bucket):
     reads_spans = True
 
-    def __init__(self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]]) -> None:
-        self._name, self._connect = name, connect
+    def __init__(
+        self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]], is_lake: bool, delete_snapshots: bool
+    ) -> None:
+        """`is_lake` says that the URL is that of a Data Lake account. Of any other, the account is asked."""
+        self._name, self._connect, self._is_lake, self._delete_snapshots = name, connect, is_lake, delete_snapshots
         self._clients: tuple[ContainerClient, Shortcut] | None = None
         self._connecting = threading.Lock()
 
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
         folders, marker = set(), None
-        with self.client(otherwise=Unreachable) as client:
+        with self.client("List Blobs", prefix) as client:
             while marker != "":
                 found = self._page(client, prefix, page, marker)
                 names = found.prefixes + [blob.name for blob in found.blobs if _is_folder(blob)]
@@ -63,14 +70,14 @@ class Container(Bucket):
                 marker = found.next_marker
 
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
-        with contextlib.suppress(Absent), self.client() as client:
+        with contextlib.suppress(Absent), self.client("Get Blob Properties", key) as client:
             blob = client.get_blob_client(key).get_blob_properties()
             return Entry(key, "folder") if _is_folder(blob) else self._entry(key, blob), blob.metadata
         return None
 
     def get(self, key: str, identity: str | None = None, span: range | None = None) -> Iterator[bytes]:
         wanted = {"x-ms-range": f"bytes={span[0]}-{span[-1]}"} if span else {}
-        with self.client() as client:
+        with self.client("Get Blob", key) as client:
             if quick := self._connected()[1].send("GET", key, wanted):
                 _expect(identity, quick.headers["etag"])
                 yield from quick.chunks
@@ -84,7 +91,7 @@ class Container(Bucket):
         headers = {f"x-ms-meta-{name}": value for name, value in metadata.items()} | _checked(md5)
         headers |= {"x-ms-blob-type": "BlockBlob", "Content-Type": "application/octet-stream", "If-None-Match": "*"}
         try:
-            with self.client(unmet=NameTaken) as client:
+            with self.client("Put Blob", key, writes=True) as client:
                 if not self._connected()[1].send("PUT", key, headers, data):
                     client.get_blob_client(key).upload_blob(
                         data, metadata=dict(metadata), overwrite=False, headers=_checked(md5)
@@ -101,17 +108,26 @@ class Container(Bucket):
         return _Blocks(self, key, metadata)
 
     def delete(self, key: str, identity: str) -> None:
+        snapshots = "include" if self._delete_snapshots else None
+        headers = {"If-Match": identity} | ({"x-ms-delete-snapshots": snapshots} if snapshots else {})
         try:
-            with self.client() as client:
-                if not self._connected()[1].send("DELETE", key, {"If-Match": identity}):
-                    client.delete_blob(key, etag=identity, match_condition=MatchConditions.IfNotModified)
+            with self.client("Delete Blob", key) as client:
+                if not self._connected()[1].send("DELETE", key, headers):
+                    client.delete_blob(key, snapshots, etag=identity, match_condition=MatchConditions.IfNotModified)
         except NotReady:
             if self.head(key):  # A blob that is gone fails the condition too.
                 raise
 
     def purge(self, key: str) -> None:
-        with contextlib.suppress(Absent), self.client() as client:
+        with contextlib.suppress(Absent), self.client("Delete Blob", key) as client:
             client.delete_blob(key)
+
+    def check_finished(self, key: str, entry: Entry) -> None:
+        """An upload may create its blob empty, and show no byte and no new time until its last request."""
+        if entry.size or time.time() - entry.modified_ns / 1e9 > _LONGEST_UPLOAD_SECONDS:
+            return
+        if not entry.sees_writers or self._has_uncommitted_blocks(key):
+            raise NotReady("it is empty, as an upload is until it is flushed; it counts as finished after a day")
 
     def can_name(self, key: str) -> bool:
         # The service reads a backslash as a slash, and drops a dot that ends a name.
@@ -124,17 +140,18 @@ class Container(Bucket):
             self._clients = None
 
     @contextlib.contextmanager
-    def client(
-        self, unmet: type[StampsyncError] = NotReady, otherwise: type[StampsyncError] = StampsyncError
-    ) -> Iterator[ContainerClient]:
-        """Lend the client. A failed condition raises `unmet`, and a refusal of no known kind `otherwise`."""
+    def client(self, operation: str, key: str, writes: bool = False) -> Iterator[ContainerClient]:
+        """Lend the client for one request, which errors then name."""
         try:
             yield self._connected()[0]
         except AzureError as error:
-            kind, reason = _meaning(error, otherwise)
-            if kind is NotReady:
-                raise unmet("it was replaced") from None
-            raise kind(redact(f"az://{self._name}: {reason}")) from None
+            kind, reason = _meaning(error, writes)
+            request = f"{operation} on az://{self._name}/{key}"
+            raise kind("it was replaced" if kind is NotReady else redact(f"{request}: {reason}")) from None
+
+    def _has_uncommitted_blocks(self, key: str) -> bool:
+        with self.client("Get Block List", key) as client:
+            return bool(client.get_blob_client(key).get_block_list("uncommitted")[1])
 
     def _page(self, client: ContainerClient, prefix: str, size: int | None, marker: str | None) -> Page:
         query = {"delimiter": "/", "include": "metadata", "prefix": prefix, "maxresults": size, "marker": marker}
@@ -170,7 +187,7 @@ class Container(Bucket):
     def _hides_unfinished_blobs(self) -> bool:
         """In a Data Lake account a file is listed from its creation, and grows."""
         try:
-            return not self._connected()[0].get_account_information().get("is_hns_enabled")
+            return not (self._is_lake or self._connected()[0].get_account_information().get("is_hns_enabled"))
         except HttpResponseError:
             return False
 
@@ -184,14 +201,14 @@ class _Blocks(Upload):
         self._numbers: set[int] = set()
 
     def add(self, number: int, data: bytes, md5: bytes) -> bool:
-        with self._container.client() as client:
+        with self._container.client("Put Block", self._key, writes=True) as client:
             reply = client.get_blob_client(self._key).stage_block(self._block_id(number), data, headers=_checked(md5))
         self._numbers.add(number)
         return bool(reply.get("content_md5") == md5)
 
     def commit(self) -> None:
         blocks = [BlobBlock(self._block_id(number)) for number in sorted(self._numbers)]
-        with self._container.client(unmet=NameTaken) as client:
+        with self._container.client("Put Block List", self._key, writes=True) as client:
             blob = client.get_blob_client(self._key)
             blob.commit_block_list(blocks, metadata=self._metadata, match_condition=MatchConditions.IfMissing)
 
@@ -206,14 +223,17 @@ def _page_by_sdk(client: ContainerClient, prefix: str, size: int | None, marker:
     return bytes(tries[-1].http_response.body())
 
 
-def _meaning(error: AzureError, otherwise: type[StampsyncError]) -> tuple[type[StampsyncError], str]:
+def _meaning(error: AzureError, writes: bool) -> tuple[type[StampsyncError], str]:
     status, code = getattr(error, "status_code", None), getattr(error, "error_code", None) or ""
     code, reason = getattr(code, "value", code), str(error.message).partition("\n")[0]
     if not status or status < 300 or status in (401, 429) or status >= 500:
         return Unreachable, reason
     if code == "InvalidOperation" and "contentMD5" in reason:  # Azurite's word for Md5Mismatch.
         return Damaged, reason
-    return _MEANINGS.get(code, otherwise), f"{reason} ({code or status})"
+    kind = _MEANINGS.get(code, StampsyncError)
+    if writes and (kind is NotReady or code in _FORBIDS_OVERWRITING):
+        kind = NameTaken
+    return kind, f"{reason} ({code or status}){_HAS_SNAPSHOTS if code == 'SnapshotsPresent' else ''}"
 
 
 def _expect(identity: str | None, etag: str) -> None:

@@ -1,20 +1,20 @@
-"""The S3 requests, and what their failures mean."""
+"""The S3 requests."""
 
 import base64
 import contextlib
 import datetime as dt
+import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
-from urllib3.exceptions import HTTPError
+from msgspec import Struct
 
 from stampsync.plugin import (
     Absent,
     Bucket,
-    Damaged,
     Entry,
     NameTaken,
     NotReady,
@@ -24,32 +24,46 @@ from stampsync.plugin import (
     redact,
 )
 from stampsync.plugin.http import Reply
+from stampsync_s3.errors import Denied, Unsupported, explained
 from stampsync_s3.shortcut import Shortcut
 
 _METADATA = "x-amz-meta-"
 _NOTE = ".upload"
 _CHUNK_BYTES = 1 << 20
-_STOPS_EVERY_FILE = {
-    "403",
-    "AuthorizationHeaderMalformed",
-    "ExpiredToken",
-    "InvalidAccessKeyId",
-    "InvalidBucketName",
-    "InvalidToken",
-    "NoSuchBucket",
-    "PermanentRedirect",
-    "RequestTimeTooSkewed",
-    "SignatureDoesNotMatch",
+_HEADERS = {
+    "IfMatch": "If-Match",
+    "IfNoneMatch": "If-None-Match",
+    "RequestPayer": "x-amz-request-payer",
+    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
+    "ServerSideEncryption": "x-amz-server-side-encryption",
+    "ContentMD5": "Content-MD5",
+    "Range": "Range",
 }
+"""By botocore's name for each."""
+
+
+class Terms(Struct):
+    """What a feed's options say of each request."""
+
+    encryption: str | None
+    kms_key_id: str | None
+    requester_pays: bool
+    may_drop_conditions: bool
 
 
 class S3Bucket(Bucket):
     reads_spans = True
 
-    def __init__(self, name: str, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
-        self._name, self._connect = name, connect
+    def __init__(self, name: str, terms: Terms, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
+        self._name, self._terms, self._connect = name, terms, connect
         self._clients: tuple[Any, Shortcut] | None = None
         self._connecting = threading.Lock()
+        self._payer = {"RequestPayer": "requester"} if terms.requester_pays else {}
+        encryption = {"ServerSideEncryption": terms.encryption, "SSEKMSKeyId": terms.kms_key_id}
+        self._encryption = {name: value for name, value in encryption.items() if value}
+        self._lacks: set[str] = set()
+        """The conditions that the server has said it does not know."""
+        self._may_erase = True
 
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
         paging: dict[str, object] = {"MaxKeys": page} if page else {}
@@ -67,43 +81,59 @@ class S3Bucket(Bucket):
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
         try:
             quick = self._quickly("HEAD", key)
-            headers = quick.headers if quick else self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
+            reply = quick.headers if quick else self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
         except Absent:
             return None
-        named = {name.lower().removeprefix(_METADATA).replace("-", "_"): value for name, value in headers.items()}
-        modified = parsedate_to_datetime(named["last_modified"])
-        return _entry(key, int(named["content_length"]), named["etag"], modified), named
+        except Denied:  # The reply has no body to say why, and some rights get it for a key that is merely absent.
+            if (first := next(self.list(key, page=1), None)) and first.path == key:
+                raise
+            return None
+        headers = {name.lower(): value for name, value in reply.items()}
+        metadata = {
+            name.removeprefix(_METADATA).replace("-", "_"): value
+            for name, value in headers.items()
+            if name.startswith(_METADATA)
+        }
+        modified = parsedate_to_datetime(headers["last-modified"])
+        return _entry(key, int(headers["content-length"]), headers["etag"], modified), metadata
 
     def get(self, key: str, identity: str | None = None, span: range | None = None) -> Iterator[bytes]:
         wanted = {"Range": f"bytes={span[0]}-{span[-1]}"} if span else {}
-        if quick := self._quickly("GET", key, wanted):
+        if quick := self._quickly("GET", key, **wanted):
             _expect(identity, quick.headers["etag"])
             yield from quick.chunks
             return
         reply = self.ask("get_object", Key=key, **wanted)
-        with self._explained("get_object"), contextlib.closing(reply["Body"]) as body:
+        with explained(self._name, "get_object", key), contextlib.closing(reply["Body"]) as body:
             _expect(identity, reply["ETag"])
             yield from body.iter_chunks(_CHUNK_BYTES)
 
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
-        metadata, checksum = _headers(metadata), _text(md5)
-        headers = {_METADATA + name: value for name, value in metadata.items()}
-        if not self._quickly("PUT", key, headers | {"Content-MD5": checksum, "If-None-Match": "*"}, data):
-            self.ask("put_object", Key=key, Body=data, ContentMD5=checksum, Metadata=metadata, IfNoneMatch="*")
+        def send(**arguments: str) -> None:
+            named = {_METADATA + name: value for name, value in _hyphenated(metadata).items()}
+            if not self._quickly("PUT", key, data, **arguments, **named):
+                self.ask("put_object", Key=key, Body=data, Metadata=_hyphenated(metadata), **arguments)
+
+        self.on_condition("IfNoneMatch", "*", partial(send, ContentMD5=_text(md5), **self._encryption))
 
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
         # Unfinished uploads are billed until they are aborted, and MinIO finds them only by their exact key.
-        self.ask("put_object", Key=scratch + _NOTE, Body=key.encode(), ChecksumAlgorithm="CRC32")
-        reply = self.ask("create_multipart_upload", Key=key, Metadata=_headers(metadata))
-        return _Multipart(self, {"Key": key, "UploadId": reply["UploadId"]}, scratch + _NOTE)
+        if note := scratch + _NOTE if self._may_erase else None:
+            with contextlib.suppress(NameTaken):
+                self.put(note, key.encode(), hashlib.md5(key.encode()).digest(), {})
+        reply = self.ask("create_multipart_upload", Key=key, Metadata=_hyphenated(metadata), **self._encryption)
+        return _Multipart(self, {"Key": key, "UploadId": reply["UploadId"]}, note)
 
     def delete(self, key: str, identity: str) -> None:
-        if not self._quickly("DELETE", key, {"If-Match": _etag(identity)}):
-            self.ask("delete_object", Key=key, IfMatch=_etag(identity))
+        def send(**arguments: str) -> None:
+            if not self._quickly("DELETE", key, None, **arguments):
+                self.ask("delete_object", Key=key, **arguments)
+
+        self.on_condition("IfMatch", _etag(identity), send)
 
     def purge(self, key: str) -> None:
         if key.endswith(_NOTE):
-            with contextlib.suppress(Absent):
+            with contextlib.suppress(Absent, Denied, Unsupported):  # Then only a lifecycle rule can abort it.
                 target = b"".join(self.get(key)).decode(errors="replace")
                 for upload in self.ask("list_multipart_uploads", Prefix=target).get("Uploads", ()):
                     if upload["Key"] == target:
@@ -112,26 +142,45 @@ class S3Bucket(Bucket):
 
     def erase(self, key: str) -> None:
         """Delete a key, and its history too if the bucket keeps one and lets us."""
-        if self.ask("delete_object", Key=key).get("VersionId"):
+        try:
+            reply = self.ask("delete_object", Key=key)
+        except Denied:
+            self._may_erase = False  # From now on no notes are written, since each would stay for good.
+            raise
+        if reply.get("VersionId"):
             with contextlib.suppress(StampsyncError):
                 history = self.ask("list_object_versions", Prefix=key)
                 for version in (*history.get("Versions", ()), *history.get("DeleteMarkers", ())):
                     if version["Key"] == key:
                         self.ask("delete_object", Key=key, VersionId=version["VersionId"])
 
+    def on_condition(self, condition: str, value: str, request: Callable[..., object]) -> None:
+        """A trusted server that does not know the condition is asked without it: the key was just looked up."""
+        if condition not in self._lacks:
+            try:
+                request(**{condition: value})
+                return
+            except Unsupported as error:
+                if not self._terms.may_drop_conditions:
+                    raise StampsyncError(
+                        f"{error}; the server seems not to know {_HEADERS[condition]}, so a file could be lost; "
+                        "set trust_server = true to accept the risk"
+                    ) from None
+        request()
+        self._lacks.add(condition)
+
     def close(self) -> None:
         for client in self._clients or ():
             client.close()
 
     def ask(self, operation: str, **arguments: object) -> Any:
-        with self._explained(operation):
-            return getattr(self._connected()[0], operation)(Bucket=self._name, **arguments)
+        with explained(self._name, operation, arguments.get("Key", arguments.get("Prefix"))):
+            return getattr(self._connected()[0], operation)(Bucket=self._name, **self._payer, **arguments)
 
-    def _quickly(
-        self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes | None = None
-    ) -> Reply | None:
+    def _quickly(self, method: str, key: str, body: bytes | None = None, /, **arguments: str) -> Reply | None:
         """Give None if the request must be made again by `ask`."""
-        with self._explained(method):
+        headers = {_HEADERS.get(name, name): value for name, value in (self._payer | arguments).items()}
+        with explained(self._name, method, key):
             return self._connected()[1].send(method, key, headers, body)
 
     def _connected(self) -> tuple[Any, Shortcut]:
@@ -142,21 +191,9 @@ class S3Bucket(Bucket):
                 raise Unreachable(redact(f"s3://{self._name}: {error}")) from None
             return self._clients
 
-    @contextlib.contextmanager
-    def _explained(self, operation: str) -> Iterator[None]:
-        try:
-            yield
-        except ClientError as error:
-            code, message = (error.response["Error"].get(field, "") for field in ("Code", "Message"))
-            kind = _meaning(operation, code, error.response["ResponseMetadata"].get("HTTPStatusCode", 0))
-            reason = "it was replaced" if kind is NotReady else f"s3://{self._name}: {message} ({code})"
-            raise kind(redact(reason)) from None
-        except (BotoCoreError, HTTPError, OSError) as error:
-            raise Unreachable(redact(f"s3://{self._name}: {error}")) from None
-
 
 class _Multipart(Upload):
-    def __init__(self, bucket: S3Bucket, address: Mapping[str, str], note: str) -> None:
+    def __init__(self, bucket: S3Bucket, address: Mapping[str, str], note: str | None) -> None:
         self._bucket, self._address, self._note = bucket, address, note
         self._etags: dict[int, str] = {}
         self._committed = False
@@ -168,28 +205,18 @@ class _Multipart(Upload):
 
     def commit(self) -> None:
         parts = [{"PartNumber": number, "ETag": etag} for number, etag in sorted(self._etags.items())]
-        self._bucket.ask(
-            "complete_multipart_upload", **self._address, MultipartUpload={"Parts": parts}, IfNoneMatch="*"
-        )
+        join = partial(self._bucket.ask, "complete_multipart_upload", **self._address, MultipartUpload={"Parts": parts})
+        self._bucket.on_condition("IfNoneMatch", "*", join)
         self._committed = True
 
     def close(self) -> None:
+        """What the credentials do not let us clear up must stay."""
         if not self._committed:
-            with contextlib.suppress(Absent):
+            with contextlib.suppress(Absent, Denied):
                 self._bucket.ask("abort_multipart_upload", **self._address)
-        self._bucket.erase(self._note)
-
-
-def _meaning(operation: str, code: str, status: int) -> type[StampsyncError]:
-    if code in _STOPS_EVERY_FILE or operation == "list_objects_v2" or status == 429 or 500 <= status != 501:
-        return Unreachable
-    if status == 412 or code == "ConditionalRequestConflict":
-        return NotReady if operation == "delete_object" else NameTaken
-    if status == 416:  # A shorter object has taken its place.
-        return NotReady
-    if code in ("404", "NoSuchKey", "NoSuchUpload"):
-        return Absent
-    return Damaged if code in ("BadDigest", "InvalidDigest") else StampsyncError
+        if self._note:
+            with contextlib.suppress(Denied):
+                self._bucket.erase(self._note)
 
 
 def _entry(key: str, size: int, etag: str, modified: dt.datetime) -> Entry:
@@ -208,7 +235,7 @@ def _etag(identity: str) -> str:
     return identity.partition("@")[0]
 
 
-def _headers(metadata: Mapping[str, str]) -> dict[str, str]:
+def _hyphenated(metadata: Mapping[str, str]) -> dict[str, str]:
     """Proxies drop headers whose names hold an underscore."""
     return {name.replace("_", "-"): value for name, value in metadata.items()}
 

@@ -12,7 +12,7 @@ from botocore.utils import parse_timestamp
 from msgspec import Meta, Struct
 
 from stampsync.plugin import BucketStore, ConfigError, Settings, parse_timeout
-from stampsync_s3.bucket import S3Bucket
+from stampsync_s3.bucket import S3Bucket, Terms
 from stampsync_s3.shortcut import Shortcut
 
 
@@ -25,6 +25,9 @@ class Options(Struct):
     session_token: str | None = None
     ca_bundle: str | None = None
     addressing_style: Literal["auto", "path", "virtual"] = "auto"
+    server_side_encryption: str | None = None
+    kms_key_id: str | None = None
+    requester_pays: bool = False
     timeout: str | float = "60s"
     retries: Annotated[int, Meta(ge=0, le=20)] = 3
     trust_server: bool = False
@@ -38,7 +41,11 @@ def open_store(url: str, settings: Settings) -> BucketStore:
     if bool(options.access_key_id) != bool(options.secret_access_key):
         raise ConfigError("access_key_id and secret_access_key must be given together")
     timeout = parse_timeout(options.timeout)
-    bucket = S3Bucket(name, lambda: _connect(name, options, settings, timeout))
+    encryption = options.server_side_encryption or ("aws:kms" if options.kms_key_id else None)
+    if options.kms_key_id and not (encryption or "").startswith("aws:kms"):
+        raise ConfigError('kms_key_id: it needs server_side_encryption = "aws:kms", which is then the default')
+    terms = Terms(encryption, options.kms_key_id, options.requester_pays, options.trust_server)
+    bucket = S3Bucket(name, terms, lambda: _connect(name, options, settings, timeout))
     store = BucketStore(f"s3://{name}/{root}".rstrip("/"), bucket, root, options.trust_server)
     store.canonical = f"s3://{_server(options)}/{name}/{store.prefix}"
     return store

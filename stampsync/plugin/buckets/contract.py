@@ -39,7 +39,10 @@ class Bucket(ABC):
 
     @abstractmethod
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
-        """Yield the keys that start with `prefix`, cut after the next `/`. A folder's key ends in `/`."""
+        """Yield the keys that start with `prefix`, cut after the next `/`. A folder's key ends in `/`.
+
+        Raise `Unreachable` only if no prefix could be listed.
+        """
 
     @abstractmethod
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
@@ -64,6 +67,9 @@ class Bucket(ABC):
     @abstractmethod
     def purge(self, key: str) -> None:
         """Remove every trace of one of our hidden objects, if there is any."""
+
+    def check_finished(self, key: str, entry: Entry) -> None:
+        """Raise `NotReady` for a listed object whose upload may still be going on."""
 
     def can_name(self, key: str) -> bool:
         """Say if a request for this key would reach this key, and no other."""

@@ -40,7 +40,7 @@ class Delivery(Destination):
         metadata = {_MARK: os.urandom(12).hex(), "stampsync_modified_ns": str(payload.modified_ns)}
         staged = _Staged(self._key_of(path), payload, metadata)
         if payload.size <= PART_BYTES:
-            self._probes.checks_whole_objects(self._hidden_key)  # Now, so that `stampsync check` meets a refusal.
+            self._probes.checks_whole_objects(self._scratch)  # Now, before the source is read for nothing.
             staged.data = b"".join(payload)
             return staged
         if self._bucket.head(staged.key):  # Parts belong to one key, and the final one is not known yet.
@@ -56,7 +56,7 @@ class Delivery(Destination):
             self._create(key, staged, staged.upload.commit)
         elif staged.upload:
             self._publish_copy(staged, staged.upload, key)
-        elif self._probes.checks_whole_objects(self._hidden_key) or not size:
+        elif self._probes.checks_whole_objects(self._scratch) or not size:
             self._create(key, staged, lambda: self._bucket.put(key, staged.data, md5_of(staged.data), staged.metadata))
         else:  # A part's MD5 comes back in the reply, while the object is still unseen.
             with contextlib.closing(self._send(key, Payload([staged.data], size, "md5"), staged.metadata)) as upload:
@@ -99,7 +99,7 @@ class Delivery(Destination):
     def _send(self, key: str, payload: Payload, metadata: Mapping[str, str]) -> Upload:
         from concurrent.futures import Future, ThreadPoolExecutor
 
-        checked = self._probes.checks_parts(self._hidden_key)
+        checked = self._probes.checks_parts(self._scratch)
         upload = self._bucket.begin(key, metadata, self._hidden_key())
 
         def add(number: int, data: bytes) -> None:

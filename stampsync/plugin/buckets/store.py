@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager
 
 from msgspec import structs
 
+from stampsync.plugin.buckets import rights
 from stampsync.plugin.buckets.contract import PART_BYTES, Bucket
 from stampsync.plugin.buckets.delivery import PARTS_IN_FLIGHT, Delivery
 from stampsync.plugin.buckets.overlap import ahead, at_once
-from stampsync.plugin.buckets.probes import Probes
-from stampsync.plugin.errors import Absent, ConfigError, NotReady, StampsyncError
-from stampsync.plugin.storage import Claim, Destination, Entry, Replies, Source, Store
+from stampsync.plugin.buckets.probes import Probes, try_to_purge
+from stampsync.plugin.errors import Absent, ConfigError, NotReady, StampsyncError, Unreachable
+from stampsync.plugin.storage import Claim, Destination, Entry, Replies, Source, Store, Use
 
 _SPAN_BYTES, _SPANS_IN_FLIGHT = 5 << 20, 3
 
@@ -33,6 +34,7 @@ class BucketStore(Store, Source):
             raise ConfigError(f"the path in {location} cannot be used: look for '//', '.' or '..'")
         self.location, self.bucket = location, bucket
         self.prefix = f"{root}/" if root else ""
+        self._hidden = f"{self.prefix}.stampsync-"
         self._probes = Probes(bucket, trust_server)
         self._parts_in_flight = threading.BoundedSemaphore(PARTS_IN_FLIGHT)
         self._reading_ahead = threading.Lock()
@@ -45,7 +47,7 @@ class BucketStore(Store, Source):
 
     def list(self, folder: str) -> Iterator[Entry]:
         prefix, exists = f"{self.key(folder)}/" if folder else self.prefix, not folder
-        for entry in self.bucket.list(prefix):
+        for entry in self.bucket.list(prefix) if folder else self._list_root():
             exists, key = True, entry.path
             if not entry.size and (key == prefix or key.endswith("_$folder$")):
                 continue  # Consoles and Hadoop make these to stand for a folder.
@@ -58,18 +60,22 @@ class BucketStore(Store, Source):
             raise Absent(f"there is no folder {self.location}/{folder}")
 
     def stat(self, path: str) -> Entry | None:
-        key = self.key(path) if path or self.prefix else ""
-        if key and (found := self.bucket.head(key)):
+        if not path:
+            return self._stat_root()
+        if found := self.bucket.head(key := self.key(path)):
             return structs.replace(found[0], path=path)
         # Unlike a HEAD, a listing tells a missing key from a missing bucket.
-        holds_keys = any(self.bucket.list(key and f"{key}/", page=1))
-        return Entry(path, "folder") if holds_keys or not key else None
+        return Entry(path, "folder") if any(self.bucket.list(f"{key}/", page=1)) else None
 
     def read(self, path: str) -> Iterator[bytes]:
         return self.bucket.get(self.key(path))
 
     def as_source(self) -> AbstractContextManager[Source]:
         return contextlib.nullcontext(self)
+
+    def claim(self, entry: Entry, hideout: str | None) -> Claim:
+        self.bucket.check_finished(self.key(entry.path), entry)
+        return Claim(entry)
 
     def claim_all(self, wanted: Sequence[tuple[Entry, str | None]]) -> Replies[Claim]:
         return at_once(self._fetch_if_small, [entry for entry, _ in wanted])
@@ -84,8 +90,7 @@ class BucketStore(Store, Source):
 
     def remove(self, claim: Claim) -> None:
         key, identity = self.key(claim.entry.path), claim.entry.identity
-        # Always the same key, so that the next probe clears up after a killed one.
-        self._probes.demand_conditional_delete(f"{self.prefix}.stampsync-probe")
+        self._probes.demand_conditional_delete(self._hidden)
         if self._probes.trusted and (found := self.bucket.head(key)) and found[0].identity != identity:
             raise NotReady("it was replaced")
         with contextlib.suppress(Absent):
@@ -99,17 +104,42 @@ class BucketStore(Store, Source):
         return contextlib.nullcontext(delivery)
 
     def sweep(self, owner: str) -> None:
-        for entry in self.bucket.list(self._scratch(owner)):
-            self.bucket.purge(entry.path)
+        for entry in self._list_root(self._scratch(owner)):
+            if not try_to_purge(self.bucket, entry.path):
+                break
+
+    def examine(self, use: Use) -> Iterator[str]:
+        if use == "source":
+            yield from rights.of_source(self.bucket, self._hidden, self._probes.trusted)
+        elif use == "destination":
+            yield from rights.of_destination(self.bucket, self._scratch("check"), self._probes.trusted)
 
     def close(self) -> None:
         self.bucket.close()
 
     def _scratch(self, owner: str) -> str:
-        return f"{self.prefix}.stampsync-{owner}-"
+        return f"{self._hidden}{owner}-"
+
+    def _list_root(self, prefix: str = "", page: int | None = None) -> Iterator[Entry]:
+        """A refusal here, unlike one for a folder, is a refusal of the whole store."""
+        try:
+            yield from self.bucket.list(prefix or self.prefix, page)
+        except StampsyncError as error:
+            raise Unreachable(str(error)) from None
+
+    def _stat_root(self) -> Entry | None:
+        if any(self._list_root(page=1)) or not self.prefix:
+            return Entry("", "folder")
+        try:
+            found = self.bucket.head(self.key(""))
+        except Unreachable:
+            raise
+        except StampsyncError:  # Rights to all that is under the root do not cover the root's own name.
+            return None
+        return structs.replace(found[0], path="") if found else None
 
     def _fetch_if_small(self, entry: Entry) -> Claim:
-        claim = Claim(entry)
+        claim = self.claim(entry, None)
         return _Fetched(entry, chunks=tuple(self.read_claimed(claim))) if entry.size <= PART_BYTES else claim
 
     def _read_in_spans(self, entry: Entry) -> Iterator[bytes]:
