@@ -3,9 +3,14 @@
 import re
 from collections.abc import Iterable
 
-_CREDENTIALS = (
-    r"(://[^/\s:@]*:)[^/\s]+(?=@)"
-    r"|(\b(?:sig|signature|password|pwd|token|accountkey|x-amz-credential|x-amz-security-token)=)[^\s&;]+"
+_CREDENTIALS = "|".join(
+    [
+        # A password may hold any character, so it is taken to end at the last `@` before the next URL.
+        r"(://[^/\s:\[]*:)(?!\d{1,5}(?:[/:\s'\",)]|$))\S(?:(?!://).)*(?=@)",
+        # One that begins like a port counts too, after a word that looks more like a user than a host.
+        r"(://[^/\s:\[@.]*:)\S+(?=@)",
+        r"(\b(?:sig|signature|password|pwd|token|accountkey|x-amz-credential|x-amz-security-token)=)[^\s&;]+",
+    ]
 )
 
 
@@ -25,7 +30,14 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Blank known secrets, and the credentials in URLs and connection strings."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
-    return re.sub(_CREDENTIALS, lambda found: f"{found[1] or found[2]}***", text, flags=re.IGNORECASE)
+    return re.sub(_CREDENTIALS, lambda found: f"{found[1] or found[2] or found[3]}***", text, flags=re.IGNORECASE)
+
+
+def url_part(before: str, value: str, after: str) -> str:
+    """Give a value as it must be written between two pieces of text. In a URL's password, `/` or `@` would end it."""
+    if re.fullmatch(r"[\w+.-]+://[^/:]*:[^/@]*", before) and re.match(r"[^/]*@", after):
+        return re.sub(r"[/@:?#\[\] ]", lambda found: f"%{ord(found[0]):02X}", value)
+    return value
 
 
 def counted(number: int, noun: str) -> str:

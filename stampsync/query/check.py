@@ -1,7 +1,7 @@
 """Trying all that a config names, without moving anything."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from stampsync.engine.move.settling import SETTLE_BLIND
 from stampsync.ledger import Ledger
 from stampsync.local.lock import short_id
 from stampsync.plugin import Payload, PluginError, StampsyncError, Store, explain, redact
+from stampsync.query.shared_files import check_no_file_is_shared
 
 
 class Check(Struct, omit_defaults=True):
@@ -25,21 +26,31 @@ class Check(Struct, omit_defaults=True):
 
 
 def check_all(config: Config) -> Iterator[Check]:
-    def attempt(subject: str, feed: str | None, action: Callable[[], str | None]) -> Check:
+    def attempt(subject: str, feed: str | None, action: Callable[[], Iterable[str] | str | None]) -> Iterator[Check]:
+        """An action may have several things to say, and may fail after it has said some."""
+        is_silent = True
         try:
-            return Check(subject, True, feed, action())
+            details = action()
+            for detail in [details] if isinstance(details, str) else details or ():
+                is_silent = False
+                yield Check(subject, True, feed, redact(detail, config.secrets))
         except Exception as error:
-            return Check(subject, False, feed, redact(explain(error), config.secrets))
+            yield Check(subject, False, feed, redact(explain(error), config.secrets))
+        else:
+            if is_silent:
+                yield Check(subject, True, feed)
 
-    yield attempt(f"state {config.state}", None, partial(_check_state, config.state))
+    yield from attempt(f"state {config.state}", None, partial(_check_state, config.state))
     for feed in config.feeds:
-        yield attempt(f"source {feed.source.location}", feed.name, partial(_check_source, feed))
+        yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, feed))
+        if feed.rivals:
+            yield from attempt("match", feed.name, partial(check_no_file_is_shared, feed))
         for target in feed.targets:
-            yield attempt(f"destination {target.location}", feed.name, partial(_check_target, target))
+            yield from attempt(f"destination {target.location}", feed.name, partial(_check_target, target))
         for step in feed.steps:
-            yield attempt(f"step {step.name}", feed.name, step.step.check)
+            yield from attempt(f"step {step.name}", feed.name, step.step.check)
     for channel in config.channels:
-        yield attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
+        yield from attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
 
 
 def _check_state(state: Path) -> str | None:
@@ -48,22 +59,33 @@ def _check_state(state: Path) -> str | None:
     return _check_creatable(state)
 
 
-def _check_source(feed: Feed) -> str | None:
+def _check_source(feed: Feed) -> Iterator[str]:
     check_reachable(feed)
     first = next(Scan(feed.source).all(), None)
     if feed.source.local_path and not feed.keep_source and not os.access(feed.source.local_path, os.W_OK):
-        return "it is read-only: files directly in it will be delivered, but cannot be removed"
+        yield "it is read-only: files directly in it will be delivered, but cannot be removed"
     if first and not first.sees_writers and feed.settle is None:
-        return f"writers cannot be seen here, so files settle for {SETTLE_BLIND:g} s"
-    return None
+        yield f"writers cannot be seen here, so files settle for {SETTLE_BLIND:g} s"
+    yield from feed.source.examine("kept source" if feed.keep_source else "source")
 
 
-def _check_target(target: Store) -> str | None:
+def _check_target(target: Store) -> Iterator[str]:
     if target.local_path and not target.local_path.exists():
-        return _check_creatable(target.local_path)
+        yield from filter(None, [_check_creatable(target.local_path)])
+        return
+    target.stat("")
+    findings = target.examine("destination")
+    if first := next(findings, None):
+        yield first
+        yield from findings
+    else:
+        _stage_a_file(target)
+
+
+def _stage_a_file(target: Store) -> None:
+    """The trial for a backend that has none of its own."""
     owner = short_id(f"check {os.getpid()}")
     try:
-        target.stat("")
         with target.as_destination(owner, 1) as destination:
             staged = destination.stage(".stampsync-check", Payload([b"check"], 5, "blake3"))
             try:
@@ -72,7 +94,6 @@ def _check_target(target: Store) -> str | None:
                 destination.discard(staged)
     finally:
         target.sweep(owner)
-    return None
 
 
 def _check_creatable(folder: Path) -> str | None:
