@@ -46,7 +46,7 @@ def open_store(url: str, settings: Settings) -> BucketStore:
     timeout = parse_timeout(options.timeout)
     _fill_from_environment(options)
     connect = partial(_connect, parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
-    container = Container(parts["container"], connect, url.lower().startswith("abfs"), options.delete_snapshots)
+    container = Container(parts["container"], connect, options.delete_snapshots)
     store = BucketStore(url, container, parts["root"] or "", options.trust_server)
     if account := _account_in_use(options):
         store.canonical = f"az://{account}/{parts['container']}/{store.prefix}"

@@ -49,10 +49,9 @@ class Container(Bucket):
     reads_spans = True
 
     def __init__(
-        self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]], is_lake: bool, delete_snapshots: bool
+        self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]], delete_snapshots: bool
     ) -> None:
-        """`is_lake` says that the URL is that of a Data Lake account. Of any other, the account is asked."""
-        self._name, self._connect, self._is_lake, self._delete_snapshots = name, connect, is_lake, delete_snapshots
+        self._name, self._connect, self._delete_snapshots = name, connect, delete_snapshots
         self._clients: tuple[ContainerClient, Shortcut] | None = None
         self._connecting = threading.Lock()
 
@@ -187,7 +186,7 @@ class Container(Bucket):
     def _hides_unfinished_blobs(self) -> bool:
         """In a Data Lake account a file is listed from its creation, and grows."""
         try:
-            return not (self._is_lake or self._connected()[0].get_account_information().get("is_hns_enabled"))
+            return not self._connected()[0].get_account_information().get("is_hns_enabled")
         except HttpResponseError:
             return False
 

@@ -4,6 +4,7 @@ Until a server has been seen to keep a file, and for good once it has been seen 
 machine's disk first.
 """
 
+import collections
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ class Downloads:
     def __init__(self, hideouts: Hideouts, saved: SavedFiles | None) -> None:
         self._hideouts, self.saved = hideouts, saved
         self._has_kept_one = False
+        self._read_lately: collections.deque[Entry] = collections.deque(maxlen=2000)
 
     @property
     def server_removes(self) -> bool:
@@ -55,6 +57,8 @@ class Downloads:
 
     def read(self, session: Session, entry: Entry) -> Iterator[bytes]:
         """Read a file that is not being taken. A dry run does so too, so only a file at risk is written anywhere."""
+        if not session.loop.is_openssh:
+            self._read_lately.append(entry)
         if not self.needs_saving(session, entry):
             yield from self.stream(session, entry)
         elif self.server_removes:
@@ -104,6 +108,15 @@ class Downloads:
                 self._keep(entry, iter([data]))
             self.saved.note_server_removes()
 
+    def absence(self, entry: Entry) -> StampsyncError:
+        """Give the error for a listed file that has gone, with no saved copy."""
+        if entry not in self._read_lately:
+            return Absent("it is gone")
+        self.note_removal(entry)
+        return StampsyncError(
+            "it was gone soon after it was read to be checked; if the server removed it, ask its sender to send it again"
+        )
+
     def _read_on_trial(self, session: Session, entry: Entry) -> Iterator[bytes]:
         with tempfile.TemporaryFile() as copy:
             is_steady = self._download(session, entry, copy.writelines)
@@ -125,7 +138,7 @@ class Downloads:
         if not (now := session.run(self.look(session, entry.path))):
             self.note_removal(entry)
         elif now.identity == entry.identity:
-            self._has_kept_one = True
+            self._has_kept_one |= bool(entry.size)  # Of an empty file, no byte was read.
             return True
         elif not is_steady:  # Otherwise this may be a mailbox with several files of one name, which shows the next.
             raise NotReady(CHANGED)

@@ -13,7 +13,10 @@ from stampsync_sftp.source import NO_CLAIM, rename_atomically
 from stampsync_sftp.staging import NO_FLUSH, RENAME_OVERWRITES, Staging
 from stampsync_sftp.upload import upload_small
 
-_KEEP = "set keep_source = true, or ask for that right"
+_NEVER_CLEARED = (
+    "the folder is never cleared, unless the server itself removes what is read; "
+    "set keep_source = true, or ask for the right to remove"
+)
 
 
 def of_saved_files(saved: SavedFiles) -> Iterator[str]:
@@ -28,13 +31,15 @@ def of_saved_files(saved: SavedFiles) -> Iterator[str]:
 def of_source(session: Session, hideouts: Hideouts, trust_server: bool) -> Iterator[str]:
     """Take an empty file of our own, as a run takes a sender's."""
     hideout = new_hideout(dt.date(2000, 1, 1))
-    probe = posixpath.join(hideouts.root, f"{'' if session.loop.is_openssh else SHOWN}{PROBE}.part")
+    probes = [posixpath.join(hideouts.root, f"{start}{PROBE}.part") for start in ("", SHOWN)]
     # Asking about a name that is not there shows a ban on removal, and leaves nothing behind.
-    refusal = _refusal(session, session.sftp.remove(probe))
-    if isinstance(refusal, Denied):
-        raise StampsyncError(f"files cannot be removed ({refusal}), so the folder is never cleared; {_KEEP}")
-    if refusal := _refusal(session, _create(session, probe)):
-        yield from _without_a_file(session, hideouts, refusal, trust_server)
+    if isinstance(refusal := _refusal(session, session.sftp.remove(probes[-1])), Denied):
+        raise StampsyncError(f"files cannot be removed ({refusal}), so {_NEVER_CLEARED}")
+    for probe in probes:
+        if not (refusal := _refusal(session, _create(session, probe))):
+            break
+    else:
+        yield _without_a_file(session, hideouts, str(refusal), trust_server)
         return
     session.run(hideouts.make(session, hideout))
     hidden = hideouts.place(f"{hideout}/probe.part")
@@ -44,7 +49,7 @@ def of_source(session: Session, hideouts: Hideouts, trust_server: bool) -> Itera
         session.attempt(session.sftp.rename(hidden, probe))
     session.run(hideouts.remove_if_empty(session, hideout))
     if no_removal:
-        raise StampsyncError(f"files cannot be removed ({no_removal}), so the folder is never cleared; {_KEEP}")
+        raise StampsyncError(f"files cannot be removed ({no_removal}), so {_NEVER_CLEARED}")
     if no_claim and not trust_server:
         raise StampsyncError(NO_CLAIM)
     if no_claim:
@@ -69,17 +74,14 @@ def of_destination(session: Session, staging: Staging) -> Iterator[str]:
         yield f"no hidden folder can be made, so copies wait as {posixpath.basename(staging.prefix)}*.part"
 
 
-def _without_a_file(session: Session, hideouts: Hideouts, refusal: StampsyncError, trust_server: bool) -> Iterator[str]:
+def _without_a_file(session: Session, hideouts: Hideouts, refusal: str, trust_server: bool) -> str:
     """An account that only collects may be allowed to rename and remove, though not to upload."""
     folder = posixpath.join(hideouts.root, PROBE)
     may_change = not _refusal(session, session.make_folder(folder))
     session.attempt(session.sftp.rmdir(folder))
     if not (may_change or trust_server):
-        raise StampsyncError(
-            f"nothing can be made here ({refusal}), so it seems that the folder cannot be cleared; {_KEEP}. "
-            "Ignore this if the server removes files itself once they are read"
-        )
-    yield f"no file can be uploaded here ({refusal}), so renaming and removal could not be tried"
+        raise StampsyncError(f"nothing can be made here ({refusal}), so it seems that {_NEVER_CLEARED}")
+    return f"no file can be uploaded here ({refusal}), so renaming and removal could not be tried"
 
 
 async def _create(session: Session, path: str) -> None:

@@ -101,7 +101,7 @@ class SftpSource(Source):
             if hideout_path and not hidden_at:
                 await self._hide(claim, hideout_path)
         elif not self._fall_back_on_saved(claim):
-            raise NotReady(CHANGED) if now else Absent("it is gone")
+            raise NotReady(CHANGED) if now else self._downloads.absence(entry)
         return claim
 
     async def _hide(self, claim: _Claim, path: str) -> None:

@@ -1,6 +1,6 @@
-"""Time `stampsync once` beside `rclone move`, to and from real servers on loopback.
+"""Time `stampsync once` beside `rclone move`, to and from real servers on loopback, at equal concurrency.
 
-python tests/benchmarks/remote.py [--servers minio azurite] [--loads 2000x4 1x524288] [--rounds 3] [--latency-ms 20]
+python tests/benchmarks/remote.py [--servers minio azurite] [--loads 1000x4 1x262144] [--rounds 3] [--latency-ms 20]
 """
 
 import argparse
@@ -27,6 +27,8 @@ KINDS = {
     "sftp-only": partial(SERVERS["OpenSsh"], shell=False),
 }
 TOOLS = ["stampsync", "rclone"]
+AT_ONCE = 64
+"""Files under way, for both tools. Each of stampsync's workers has 8 in an object store, and 16 on SFTP."""
 COLUMNS = ["wall s", "flushed", "tool CPU", "srv CPU", "peak MB"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_", "RCLONE_"))}
 ENV |= {"AWS_EC2_METADATA_DISABLED": "true"}
@@ -65,7 +67,8 @@ def rclone(server, url, port, home, upward):
         path = server.folder(url)
     ends = ["local", f"remote:{path}"] if upward else [f"remote:{path}", "local"]
     env = {f"RCLONE_CONFIG_REMOTE_{key.upper()}": str(value) for key, value in remote.items()}
-    return ["rclone", "move", "-q", "--config", os.devnull, *ends], env
+    at_once = ["--transfers", str(AT_ONCE), "--checkers", str(AT_ONCE)]
+    return ["rclone", "move", "-q", "--config", os.devnull, *at_once, *ends], env
 
 
 def stampsync(server, url, port, home, upward):
@@ -76,7 +79,8 @@ def stampsync(server, url, port, home, upward):
     (home / "stampsync.toml").write_text(
         f'[[feed]]\nname = "{remote}"\n{local} = "local"\n{remote} = "{url}"\n{remote}_options = {{ {table} }}\n'
     )
-    return [sys.executable, "-m", "stampsync", "once", "-q", "--settle", "0", "--date", "2024-01-15"], {}
+    flags = ["--settle", "0", "--date", "2024-01-15", "--workers", str(AT_ONCE // (16 if url[:4] == "sftp" else 8))]
+    return [sys.executable, "-m", "stampsync", "once", "-q", *flags], {}
 
 
 def server_seconds(server):
@@ -117,7 +121,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
-    parser.add_argument("--loads", nargs="+", default=["2000x4", "1x524288"], help="FILESxKIB")
+    parser.add_argument("--loads", nargs="+", default=["1000x4", "1x262144"], help="FILESxKIB")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--latency-ms", type=float, default=0, help="add this to each round trip")
     given = parser.parse_args()

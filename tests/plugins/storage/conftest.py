@@ -1,3 +1,4 @@
+import contextlib
 import importlib
 import json
 import os
@@ -11,6 +12,7 @@ import pytest
 from stampsync.plugin import Payload, Settings, StampsyncError
 
 SERVERS = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("servers.py"))))
+IMITATIONS = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("imitations.py"))))
 PLUGINS = {"az": "stampsync_azure", "abfss": "stampsync_azure", "s3": "stampsync_s3", "sftp": "stampsync_sftp"}
 
 
@@ -59,16 +61,52 @@ def no_ambient_credentials(tmp_path_factory):
         yield
 
 
-def server_fixture(kind):
+def server_fixture(kind, *arguments):
     @pytest.fixture(scope="package")
     def fixture(tmp_path_factory, no_ambient_credentials):
-        with kind(tmp_path_factory.mktemp(kind.__name__)) as server:
+        with kind(tmp_path_factory.mktemp(kind.__name__), *arguments) as server:
             yield server
 
     return fixture
 
 
 azurite, minio, moto, openssh = map(server_fixture, (SERVERS.Azurite, SERVERS.Minio, SERVERS.Moto, SERVERS.OpenSsh))
+proftpd = server_fixture(SERVERS.ProFtpd)
+proftpd_one_channel = server_fixture(SERVERS.ProFtpd, SERVERS.ONE_CHANNEL)
+proftpd_hiding = server_fixture(SERVERS.ProFtpd, SERVERS.HIDDEN_DOT_NAMES)
+proftpd_forbidding = server_fixture(SERVERS.ProFtpd, SERVERS.FORBIDDEN_DOT_NAMES)
+no_folders = server_fixture(IMITATIONS.Sftp, IMITATIONS.NoFoldersSaysAbsent)
+before_a_bucket = server_fixture(IMITATIONS.Sftp, IMITATIONS.RenameChangesTime, IMITATIONS.OneWayFiles)
+
+
+@pytest.fixture(scope="session")
+def imitations():
+    return IMITATIONS
+
+
+@pytest.fixture
+def imitated(place, tmp_path_factory):
+    """Make a new root on an SFTP server that has these quirks, each a class or the name of one."""
+    with contextlib.ExitStack() as running:
+
+        def make(*quirks, **options):
+            quirks = [getattr(IMITATIONS, quirk) if isinstance(quirk, str) else quirk for quirk in quirks]
+            return place(running.enter_context(IMITATIONS.Sftp(tmp_path_factory.mktemp("sftp"), *quirks)), **options)
+
+        yield make
+
+
+@pytest.fixture
+def fronted(place, request):
+    """Make a new root in an object store, and a front that may refuse what is asked of it."""
+
+    def make(server, refuse=lambda request: None, **options):
+        root = place(server, **options)
+        front = IMITATIONS.Front(root.server, refuse)
+        request.addfinalizer(front.close)
+        return root.through(front.port), front
+
+    return make
 
 
 @pytest.fixture
@@ -87,10 +125,12 @@ def open_store():
     """Open a place, or a URL with options, through its plugin's hook."""
     stores = []
 
-    def open_store(where, **options):
+    def open_store(where, state=None, **options):
         url, options = (where, options) if isinstance(where, str) else (where.url, where.options | options)
         scheme = url.partition("://")[0]
-        stores.append(importlib.import_module(PLUGINS[scheme]).stampsync_backends()[scheme](url, Settings(options)))
+        stores.append(
+            importlib.import_module(PLUGINS[scheme]).stampsync_backends()[scheme](url, Settings(options, state=state))
+        )
         return stores[-1]
 
     yield open_store

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import getpass
+import grp
 import os
 import shutil
 import socket
@@ -105,6 +106,7 @@ class Minio(S3):
 
     env = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": SECRET}
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    env |= {"MINIO_KMS_SECRET_KEY": f"test-key:{base64.b64encode(bytes(32)).decode()}"}
 
     def command(self):
         return [
@@ -179,6 +181,7 @@ class OpenSsh(Server):
             PidFile none
             SetEnv HOME={self.home}
             MaxSessions {self.sessions}
+            MaxStartups 200
             StrictModes no
             PasswordAuthentication no
             KbdInteractiveAuthentication no
@@ -206,10 +209,59 @@ class OpenSsh(Server):
         file.write_bytes(data)
 
     def files(self, url):
-        """Every file, and every hidden folder too."""
+        """Every file, and every folder of ours too."""
         found = {str(path.relative_to(self.folder(url))): path for path in self.folder(url).rglob("*")}
-        hidden = {name: b"" for name, path in found.items() if path.name.startswith(".")}
+        hidden = {name: b"" for name, path in found.items() if ".stampsync" in path.name}
         return hidden | {name: path.read_bytes() for name, path in found.items() if path.is_file()}
+
+
+class ProFtpd(OpenSsh):
+    def __init__(self, home, *directives):
+        """`directives` are further lines of its configuration."""
+        super().__init__(home)
+        self.directives = "\n".join(directives)
+
+    def command(self):
+        for name in ("host_key", "user_key", "stranger_key"):
+            request = ["-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", self.home / name]
+            subprocess.run([program("ssh-keygen"), *request], check=True)
+        (self.home / "known_hosts").write_text(f"*127.0.0.1* {(self.home / 'host_key.pub').read_text()}")
+        with (self.home / "authorized").open("w") as authorized:
+            subprocess.run([program("ssh-keygen"), "-e", "-f", self.home / "user_key"], stdout=authorized, check=True)
+        (users := self.home / "users").write_text(f"{getpass.getuser()}:x:{os.getuid()}:{os.getgid()}::/:/bin/sh\n")
+        users.chmod(0o600)
+        (self.home / "proftpd.conf").write_text(f"""
+            ModulePath /usr/lib/proftpd
+            LoadModule mod_sftp.c
+            DefaultAddress 127.0.0.1
+            SocketBindTight on
+            Port {self.port}
+            UseIPv6 off
+            UseReverseDNS off
+            User {getpass.getuser()}
+            Group {grp.getgrgid(os.getgid()).gr_name}
+            PidFile {self.home}/pid
+            ScoreboardFile {self.home}/scoreboard
+            DelayEngine off
+            WtmpLog off
+            TransferLog none
+            AuthOrder mod_auth_file.c
+            AuthUserFile {users}
+            RootLogin on
+            UseFtpUsers off
+            AllowOverwrite on
+            SFTPEngine on
+            SFTPHostKey {self.home}/host_key
+            SFTPAuthMethods publickey
+            SFTPAuthorizedUserKeys file:{self.home}/authorized
+            {self.directives}
+        """)
+        return [program("proftpd"), "--nodaemon", "--config", self.home / "proftpd.conf"]
+
+
+ONE_CHANNEL = "SFTPMaxChannels 1"
+HIDDEN_DOT_NAMES = "<Directory />\nHideFiles ^\\.\n</Directory>"
+FORBIDDEN_DOT_NAMES = "<Directory />\nHideFiles ^\\.\n<Limit ALL>\nIgnoreHidden on\n</Limit>\n</Directory>"
 
 
 class Relay:

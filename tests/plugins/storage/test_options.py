@@ -1,11 +1,13 @@
 """URLs and options. Making a store does no I/O, so these need no server."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
-from stampsync.plugin import ConfigError, Unreachable
+from stampsync.plugin import ConfigError, Unreachable, redact
+from stampsync.plugin.text import url_part
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_azure_with_no_usable_account_says_what_to_set(open_store, options, mess
 
 def test_a_connection_string_for_another_account_is_not_used(open_store, monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=other;AccountKey=aGk=")
-    with open_store("abfss://raw@lake.dfs.core.windows.net/x").bucket.client() as client:
+    with open_store("abfss://raw@lake.dfs.core.windows.net/x").bucket.client("Any", "") as client:
         assert client.url == "https://lake.blob.core.windows.net/raw"
         assert type(client.credential).__name__ == "DefaultAzureCredential"
 
@@ -66,3 +68,34 @@ def test_an_unused_backend_imports_no_sdk():
     code = "import sys, stampsync_azure, stampsync_s3, stampsync_sftp; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert not {"azure", "botocore", "asyncssh", "asyncio"}.intersection(modules)
+
+
+AWKWARD = ["hun@ter/2", "hun/ter@2", "22/hunter@2", "hun@ter:22/2", "hunter 2@/", "@/hunter", "hunter#?@ter/"]
+
+
+@pytest.mark.parametrize("password", AWKWARD)
+@pytest.mark.parametrize("scheme", ["sftp", "s3"])
+def test_no_part_of_a_password_is_shown_or_kept(site, servers, scheme, password):
+    site.env["PW"] = password
+    url = f"{scheme}://u:${{PW}}@127.0.0.1:{servers.free_port()}/in"
+    site.config(f'[[feed]]\nname = "sales"\nsource = "{url}"\ndestination = "raw"\n')
+    result = site.once()
+    assert result.code
+    assert not re.search("hun|ter[/@:2]", result.out + result.err.replace(str(site.home), ""))
+    assert not any(re.search(b"hun[@/t]|ter[/@:2]", data) for data in site.files(".stampsync").values())
+
+
+@pytest.mark.parametrize("password", AWKWARD)
+def test_redact_takes_all_of_a_password(password):
+    assert redact(f"at x://u:{password}@host/in, and y://b/c") == "at x://u:***@host/in, and y://b/c"
+
+
+@pytest.mark.parametrize("text", ["sftp://me@host:22/in/a@b.csv", "http://127.0.0.1:9/x: no a@b", "s3://b: no a@b"])
+def test_redact_leaves_a_port_and_a_later_at_sign(text):
+    assert redact(text) == text
+
+
+def test_a_value_is_escaped_only_in_a_password():
+    assert url_part("sftp://u:", "p@s/s%40", "@host/in") == "p%40s%2Fs%40"
+    assert url_part("sftp://u@host:", "22/in", "/a") == "22/in"
+    assert url_part("sftp://u:pw@host/", "a@b/c", "@d") == "a@b/c"

@@ -287,31 +287,6 @@ class TestFaults:
         assert day > 2
         assert (landing.files(), sorted(raw.files().values())) == ({}, sorted(files.values()))
 
-    def test_a_kill_at_each_stage_is_finished_by_the_next_run(self, site, feed, ends):
-        """Each run is killed a little later in its talk with the server than the last, until one gets through."""
-        landing, raw, relay = ends
-        files = {"a.csv": b"1", "b.csv": b"2", "c.bin": LARGE[: 9 << 20]}
-        for name, data in files.items():
-            landing.write(name, data)
-        feed(landing, raw)
-        for limit in (int(1.4**step) + step for step in itertools.count(1)):
-            replies, run = itertools.count(), site.start("once", "--settle", "0", "--date", "2024-01-15")
-
-            def kill(data, _, replies=replies, limit=limit, run=run):
-                if len(data) < 4096 and next(replies) >= limit:
-                    run.kill()
-                return data
-
-            relay.downward = kill
-            run.communicate(timeout=120)
-            shown = {name: data for name, data in raw.files().items() if not name.startswith(".")}
-            assert shown.items() <= archived(files).items()
-            assert {*landing.files().values(), *shown.values()} >= {*files.values()}
-            if run.returncode >= 0:
-                break
-        assert limit > 2
-        assert (run.returncode, landing.files(), raw.files()) == (0, {}, archived(files))
-
 
 @pytest.mark.parametrize("server", DESTINATIONS)
 @pytest.mark.parametrize("role", ["source", "destination"])

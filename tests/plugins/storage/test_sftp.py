@@ -109,11 +109,11 @@ def test_a_server_that_allows_one_session_is_shared(place, open_store, deliver, 
 
 
 def test_a_server_that_forbids_the_claim_keeps_the_source_unless_trusted(place, open_store, servers, tmp_path):
-    with servers.OpenSsh(tmp_path, refusing="mkdir") as server:
+    with servers.OpenSsh(tmp_path, refusing="rename,posix-rename") as server:
         root = place(server)
         root.write("a.csv", b"1")
         entry = open_store(root).stat("a.csv")
-        with open_store(root).as_source() as source, pytest.raises(StampsyncError, match="moved to a hidden folder"):
+        with open_store(root).as_source() as source, pytest.raises(StampsyncError, match="be renamed"):
             source.remove(source.claim(entry, HIDEOUT))
         assert root.files() == {"a.csv": b"1"}
         with open_store(root, trust_server=True).as_source() as source:
@@ -180,8 +180,7 @@ def test_a_checksum_command_that_fails_late_means_reading_back(relayed, open_sto
 def test_a_file_longer_than_the_server_says_is_not_cut_short(place, open_store, monkeypatch, listed):
     root = place("openssh")
     root.write("a.bin", HUGE[: 3 << 20])
-    for module in ("store", "source"):
-        monkeypatch.setattr(f"stampsync_sftp.{module}.entry_of", lambda path, _: Entry(path, "file", listed))
+    monkeypatch.setattr("stampsync_sftp.downloads.entry_of", lambda path, _: Entry(path, "file", listed))
     store = open_store(root)
     with store.as_source() as source, pytest.raises(NotReady, match="was listed with"):
         Payload(source.read_claimed(next(source.claim_all([(store.stat("a.bin"), None)]))()), listed, "md5").drain()
@@ -199,45 +198,16 @@ def test_a_slow_line_is_not_a_silent_one(relayed, open_store):
 
 
 @pytest.mark.parametrize("size", [1, 1 << 18], ids=["small", "large"])
+@pytest.mark.parametrize("quirks", [[], ["OneWayFiles"]], ids=["two-way", "one-way"])
 @pytest.mark.parametrize(("fault", "message"), [("rename", "rename overwrites"), ("write", "read back, differs")])
-def test_a_faulty_server_gets_nothing(open_store, deliver, faulty_server, tmp_path, fault, message, size):
-    with pytest.raises(StampsyncError, match=message):
-        deliver(
-            open_store(faulty_server(fault), known_hosts=str(tmp_path / "known_hosts")), "a.csv", b"precious" * size
-        )
-    assert os.listdir(tmp_path / "root") == []
-
-
-@pytest.fixture
-def faulty_server(tmp_path, home):
-    """Start a server whose rename overwrites, or whose writes rot. It takes a password, given in the URL."""
-    import asyncio
-    import threading
-
-    import asyncssh
-
-    class Door(asyncssh.SSHServer):
-        def password_auth_supported(self):
-            return True
-
-        def validate_password(self, username, password):
-            return password == "p@ss"
+def test_a_faulty_server_gets_nothing(imitated, open_store, deliver, fault, message, quirks, size):
+    from asyncssh import SFTPServer
 
     faults = {
-        "rename": asyncssh.SFTPServer.posix_rename,
-        "write": lambda self, file, offset, data: asyncssh.SFTPServer.write(self, file, offset, data.upper()),
+        "rename": SFTPServer.posix_rename,
+        "write": lambda self, file, offset, data: SFTPServer.write(self, file, offset, data.upper()),
     }
-    loop, key, listeners = asyncio.new_event_loop(), asyncssh.generate_private_key("ssh-ed25519"), []
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    (tmp_path / "known_hosts").write_bytes(b"*127.0.0.1* " + key.export_public_key())
-
-    async def listen(fault):
-        files = type("Faulty", (asyncssh.SFTPServer,), {fault: faults[fault]})
-        listeners.append(
-            await asyncssh.listen("127.0.0.1", 0, server_factory=Door, server_host_keys=[key], sftp_factory=files)
-        )
-        return f"sftp://user:p%40ss@127.0.0.1:{listeners[-1].get_port()}{tmp_path}/root"
-
-    yield lambda fault: asyncio.run_coroutine_threadsafe(listen(fault), loop).result()
-    for listener in listeners:
-        loop.call_soon_threadsafe(listener.close)
+    root = imitated(*quirks, type("Faulty", (), {fault: faults[fault]}))
+    with pytest.raises(StampsyncError, match=message):
+        deliver(open_store(root), "a.csv", b"precious" * size)
+    assert root.files() == {}
