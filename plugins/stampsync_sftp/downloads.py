@@ -114,7 +114,7 @@ class Downloads:
             return Absent("it is gone")
         self.note_removal(entry)
         return StampsyncError(
-            "it was gone soon after it was read to be checked; if the server removed it, ask its sender to send it again"
+            "it was gone soon after it was read to be checked; if the server removed it, ask its sender for it again"
         )
 
     def _read_on_trial(self, session: Session, entry: Entry) -> Iterator[bytes]:
