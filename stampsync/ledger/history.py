@@ -1,38 +1,22 @@
 """Questions about the past. Nothing here writes, and no read is held open while its answer is consumed."""
 
-import contextlib
 import datetime as dt
-import os
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import attrgetter
 
 from msgspec import Struct
 
-from stampsync.ledger.arrivals import Outcome
-from stampsync.ledger.database import Database, Row
-from stampsync.ledger.files import ARCHIVED
-from stampsync.rules.names import versioned
+from stampsync.ledger.arrivals import Recorded
+from stampsync.ledger.database import Database
+from stampsync.ledger.files import ARCHIVED, COLUMNS
+from stampsync.ledger.routes import on_routes
 
 _PAGE = 2000
-_ROWS_PER_THREAD = 50_000
+_BROUGHT = "outcome IN ('delivered', 'adopted')"
+_REJECTED = "outcome IN ('quarantined', 'deleted')"
 _OF_RUN = """SELECT id FROM files WHERE run = ?
              UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
-_SAME_DESTINATION = """SELECT other.id FROM routes AS other JOIN routes AS own USING (destination)
-                       WHERE own.id = files.route"""
-# Of one name's arrivals, the last says what is current; a duplicate only repeats the one before it.
-_IS_CURRENT = f"""NOT EXISTS (
-    SELECT 1 FROM files AS later INDEXED BY files_by_name
-    WHERE later.name = files.name AND later.id > files.id AND later.route IN ({_SAME_DESTINATION})
-    AND (later.outcome != 'duplicate' OR later.version != files.version))"""
-
-
-class PastRoute(Struct, frozen=True):
-    id: int
-    feed: str
-    source: str
-    destination: str
 
 
 class PastRun(Struct, frozen=True):
@@ -40,31 +24,6 @@ class PastRun(Struct, frozen=True):
     name: str
     user: str
     host: str
-
-
-class Recorded(Struct, gc=False):
-    """A row of `files`."""
-
-    route: int
-    run: int
-    time: float
-    outcome: Outcome
-    date: str
-    source: str
-    name: str | None
-    version: int
-    size: int
-    checksum: str
-    fields: str
-    changed_ns: int | None
-    reason: str | None
-    removed_time: float | None
-    removed_run: int | None
-
-    @property
-    def path(self) -> str:
-        """Where its copy is, below the route's destination; empty if none was kept."""
-        return versioned(self.name, self.version) if self.name else ""
 
 
 class Search(Struct, frozen=True):
@@ -75,22 +34,20 @@ class Search(Struct, frozen=True):
     pieces: Sequence[str] = ()
     """ASCII text that the source's or the copy's path holds, in this order. Some other rows pass too."""
     archived: bool = False
-    current: bool = False
-    """Only archived files that no later version replaces."""
 
 
 class History:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def routes(self) -> list[PastRoute]:
-        rows = self._db.rows("SELECT id, feed, source, destination FROM routes ORDER BY id")
-        return [PastRoute(*_decoded(row)) for row in rows]
+    def began(self) -> float | None:
+        """Give the time of the first run that recorded anything."""
+        return next((time for (time,) in self._db.rows("SELECT started FROM runs ORDER BY id LIMIT 1")), None)
 
     def run(self, name_or_id: str | int) -> PastRun | None:
         column = "name" if isinstance(name_or_id, str) else "id"
         rows = self._db.rows(f"SELECT id, name, user, host FROM runs WHERE {column} = ?", name_or_id)
-        return PastRun(*_decoded(rows[0])) if rows else None
+        return PastRun(*rows[0]) if rows else None
 
     def arrivals(self, search: Search) -> Iterator[Recorded]:
         """Oldest first."""
@@ -101,7 +58,7 @@ class History:
         for name, arrivals in groupby(self._in_pages(search, "name, id"), attrgetter("name")):
             versions: dict[int, Recorded] = {}
             for arrival in arrivals if name else ():
-                if arrival.outcome != "duplicate" or arrival.version not in versions:
+                if arrival.outcome not in ("duplicate", "repeated") or arrival.version not in versions:
                     versions[arrival.version] = arrival
             yield from versions.values()
 
@@ -113,14 +70,19 @@ class History:
     def size(self, search: Search) -> int | None:
         """Add up the bytes that were stored, or give None if no row is found."""
         where, values = _where(search)
-        sql = f"SELECT sum(size * (outcome IN ('delivered', 'quarantined'))) FROM files {where}"
+        sql = f"SELECT sum(size * (outcome IN ('delivered', 'adopted', 'quarantined'))) FROM files {where}"
         size: int | None = self._db.rows(sql, *values)[0][0]
         return size
 
-    def paths_named(self, routes: Collection[int], names: Sequence[str]) -> set[str]:
-        """Give the path of each recorded version of these names."""
-        sql = f"SELECT name, version FROM files INDEXED BY files_by_name WHERE {_on(routes)} AND name IN (...)"
-        return {versioned(os.fsdecode(name), version) for name, version in self._db.rows_among(sql, among=names)}
+    def dates(self, routes: Collection[int]) -> set[dt.date]:
+        rows = self._db.rows(f"SELECT DISTINCT date FROM files INDEXED BY files_by_date WHERE {on_routes(routes)}")
+        return {dt.date.fromisoformat(date) for (date,) in rows}
+
+    def last_delivery(self, routes: Collection[int]) -> float:
+        """Give its time, or 0."""
+        sql = f"SELECT time FROM files NOT INDEXED WHERE {on_routes(routes)} AND outcome = 'delivered'"
+        found = self.last_date(routes) and self._db.rows(f"{sql} ORDER BY id DESC LIMIT 1")
+        return float(found[0][0]) if found else 0
 
     def first_date(self, feed: str, routes: Collection[int]) -> dt.date | None:
         """Give the earliest date that a file came for, or was missed on."""
@@ -135,19 +97,14 @@ class History:
 
     def volume(self, routes: Collection[int], date: dt.date) -> tuple[int, int, int]:
         """Count a date's deliveries, their bytes, and the rejects that were taken away."""
-        sql = f"""SELECT total(outcome = 'delivered'), total(size * (outcome = 'delivered')), total(NOT {ARCHIVED})
-                  FROM files WHERE {_on(routes)} AND date = ?"""
+        sql = f"""SELECT total({_BROUGHT}), total(size * ({_BROUGHT})), total({_REJECTED})
+                  FROM files WHERE {on_routes(routes)} AND date = ?"""
         files, size, rejects = map(int, self._db.rows(sql, str(date))[0])
         return files, size, rejects
 
-    def archived_times(self, routes: Collection[int], date: dt.date) -> list[tuple[str, float, int | None]]:
-        """List the fields, time of delivery and source's change time of a date's archived files."""
-        sql = f"SELECT fields, time, changed_ns FROM files WHERE {_on(routes)} AND date = ? AND {ARCHIVED}"
-        return self._db.rows(sql, str(date))
-
     def rejects(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
-        sql = f"SELECT {_COLUMNS} FROM files WHERE {_on(routes)} AND date = ? AND NOT {ARCHIVED} ORDER BY id"
-        return list(map(_arrival, self._db.rows(sql, str(date))))
+        sql = f"SELECT {COLUMNS} FROM files WHERE {on_routes(routes)} AND date = ? AND {_REJECTED} ORDER BY id"
+        return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
     def unsent(self, feed: str) -> list[tuple[str, int, float]]:
         """For each notifier, how many notices wait, and since when."""
@@ -155,32 +112,10 @@ class History:
 
     def _in_pages(self, search: Search, order: str) -> Iterator[Recorded]:
         where, values = _where(search)
-        if search.pieces and not (search.dates or search.run):
-            where, values = "WHERE id IN (SELECT value FROM json_each(?))", [f"[{self._sift(where, values)}]"]
         ids = self._db.rows(f"SELECT id FROM files {where} ORDER BY {order}", *values)
-        sql = f"SELECT {_COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
+        sql = f"SELECT {COLUMNS} FROM files WHERE id IN (...) ORDER BY {order}"
         for start in range(0, len(ids), _PAGE):
-            yield from map(_arrival, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
-
-    def _sift(self, where: str, values: list[object]) -> str:
-        """List the ids that pass a test which no index serves. An index would slow each delivery; threads do not."""
-        last = self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0]
-
-        def sift_from(first: int) -> str | None:
-            sql = f"SELECT group_concat(id) FROM files {where} AND id >= ? AND id < ?"
-            with contextlib.closing(Database(self._db.path.parent, read_only=True)) as database:
-                ids: str | None = database.rows(sql, *values, first, first + _ROWS_PER_THREAD)[0][0]
-                return ids
-
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            return ",".join(filter(None, pool.map(sift_from, range(1, last + 1, _ROWS_PER_THREAD))))
-
-
-_COLUMNS = ", ".join(Recorded.__struct_fields__)
-
-
-def _on(routes: Collection[int]) -> str:
-    return f"route IN ({','.join(f'{route:d}' for route in routes)})"
+            yield from starmap(Recorded, self._db.rows_among(sql, among=[row for (row,) in ids[start : start + _PAGE]]))
 
 
 def _where(search: Search) -> tuple[str, list[object]]:
@@ -196,15 +131,7 @@ def _where(search: Search) -> tuple[str, list[object]]:
         # A later version's path is not stored, and LIKE may pass over a BLOB, which sorts after all text.
         terms.append("(source LIKE ? OR (name != source AND name LIKE ?) OR source >= x'' OR version > 1)")
         values += [f"%{'%'.join(search.pieces)}%"] * 2
-    terms.append(_on(search.routes))
-    terms += [ARCHIVED] * (search.archived or search.current) + [_IS_CURRENT] * search.current
+    terms.append(on_routes(search.routes))
+    terms += [ARCHIVED] * search.archived
     # With no dates, going through the index of routes is several times slower than reading the table.
     return f"{'INDEXED BY files_by_date' if search.dates else 'NOT INDEXED'} WHERE {' AND '.join(terms)}", values
-
-
-def _decoded(row: Row) -> Row:
-    return tuple(os.fsdecode(value) if isinstance(value, bytes) else value for value in row)
-
-
-def _arrival(row: Row) -> Recorded:
-    return Recorded(*(_decoded(row) if bytes in map(type, row) else row))
