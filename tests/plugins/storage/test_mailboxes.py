@@ -1,6 +1,7 @@
 """An SFTP server that removes a file once it is read."""
 
 import datetime as dt
+import errno
 import gzip
 import hashlib
 import itertools
@@ -81,7 +82,8 @@ def test_a_saved_file_goes_before_a_newer_one_that_looks_the_same(site, mailbox,
         landing.write("a.csv", data)
         os.utime(landing.server.folder(landing.url) / "a.csv", (1_700_000_000,) * 2)
         assert site.once().code == code
-        blocker.unlink() if code else None
+        if code:
+            blocker.unlink()
     assert list(site.files("raw").values()) == [b"old", b"new"]
 
 
@@ -149,10 +151,17 @@ def test_a_kill_at_any_point_after_the_open_loses_nothing(site, mailbox, servers
     relay.close()
 
 
-def test_a_download_that_is_cut_off_and_used_up_fails_until_it_is_sent_again(site, mailbox):
+@pytest.mark.parametrize("by", ["a kill", "the server"])
+def test_a_download_that_is_cut_off_and_used_up_fails_until_it_is_sent_again(site, mailbox, by):
+    def cut(offset):
+        if offset:
+            if by == "a kill":
+                run.kill()
+            raise OSError(errno.EIO, "the disk has failed")
+
     landing = mailbox(files={"c.bin": FILES["c.bin"]})
     run = site.start("once", "--settle", "0", "--date", "2024-01-15")
-    landing.server.before_read = lambda offset: offset and run.kill()
+    landing.server.before_read = cut
     run.communicate(timeout=120)
     for _ in range(2):
         (failed,) = site.once().events("failed")

@@ -202,6 +202,15 @@ def test_a_server_that_knows_no_conditions_works_on_trust_alone(site, fronted, f
     assert (site.once().code, raw.files()) == (0, FILES | {"a_v2.csv": b"2"})
 
 
+def test_a_condition_is_never_dropped_without_trust(fronted, open_store, deliver):
+    root, front = fronted("minio")
+    deliver(store := open_store(root), "a.csv", b"first")
+    front.refuse = knows_no_conditions
+    with pytest.raises(StampsyncError):
+        deliver(store, "a.csv", b"second")
+    assert root.files() == {"a.csv": b"first"}
+
+
 def demands_create_only(asked):
     return asked.creates and "If-None-Match" not in asked.headers and (403, "AccessDenied")
 
