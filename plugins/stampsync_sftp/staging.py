@@ -107,6 +107,8 @@ class Stagings:
                 refusals.append(error)
             else:
                 self._form = form
+                if form != _IN_FOLDER:  # The sweep that began the pass did not know where to look.
+                    self.sweep(session, owner)
                 return abilities
         raise StampsyncError(str(refusals[0]))
 

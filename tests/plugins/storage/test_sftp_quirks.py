@@ -131,6 +131,12 @@ def test_a_folder_that_cannot_be_made_is_named(site, imitated, feed):
     assert (site.files("landing"), raw.files()) == ({"a.csv": b"1"}, {})
 
 
+def test_what_a_kill_left_beside_the_files_goes_before_anything_is_published(imitated, open_store, deliver):
+    (raw := imitated("NoFolders")).write(".stampsync-0123abcd-left.part")
+    deliver(open_store(raw), "a.csv", b"1")
+    assert raw.files() == {"a.csv": b"1"}
+
+
 def test_a_destination_that_removes_nothing_goes_on(site, imitated, imitations, feed):
     feed("landing", raw := imitated(imitations.refusing("remove")))
     for name in "abc":
