@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import asyncssh
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, explain
-from stampsync_sftp.tuning import GatheringLoop
 
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, Result]
@@ -20,6 +19,10 @@ _LOST = asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection
 
 class Refused(StampsyncError):
     """The server answered a request with a failure. SFTP seldom says which."""
+
+
+class Denied(Refused):
+    """The account may not do this."""
 
 
 class Unsupported(Refused):
@@ -34,9 +37,15 @@ class EventLoop:
         self.connection: asyncssh.SSHClientConnection | None = None
         self.dead = ""
         self._last_reply = 0.0
-        self._lock, self._loop, self._closing = threading.RLock(), GatheringLoop(), asyncio.Event()
+        self._lock, self._loop, self._closing = threading.RLock(), asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="sftp", daemon=True)
         self._thread.start()
+
+    @property
+    def is_openssh(self) -> bool:
+        """The one server whose ways are known without a trial."""
+        version = self.connection.get_extra_info("server_version", "") if self.connection else ""
+        return bool(version.startswith("SSH-2.0-OpenSSH"))
 
     def start(self, work: Work[Result]) -> Future[Result]:
         with self._lock:
@@ -56,7 +65,8 @@ class EventLoop:
         except asyncssh.SFTPError as error:
             if isinstance(error, _LOST):
                 raise
-            raise Refused(f"{self._server}: the server answered '{error.reason}'") from None
+            kind = Denied if isinstance(error, asyncssh.SFTPPermissionDenied) else Refused
+            raise kind(f"{self._server}: the server answered '{error.reason}'") from None
         finally:
             self._last_reply = time.monotonic()
 
