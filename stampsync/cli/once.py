@@ -10,7 +10,7 @@ from stampsync.config import Choice, load_config
 from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
-from stampsync.local.syscalls import allow_many_descriptors, reuse_freed_memory
+from stampsync.local.syscalls import allow_many_descriptors
 from stampsync.plugin import ConfigError
 from stampsync.report.console import Console
 from stampsync.rules.dates import Dates
@@ -58,7 +58,6 @@ def once(
 
         metrics = Metrics(metrics_file)
     stop = options.stop_on_signals()
-    reuse_freed_memory()
     allow_many_descriptors()
     gc.freeze()  # Or else each collection walks all that has been imported.
     with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:

@@ -11,7 +11,7 @@ from stampsync.cli import options
 from stampsync.config import Choice, Config, load_config
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
-from stampsync.local.syscalls import allow_many_descriptors, reuse_freed_memory
+from stampsync.local.syscalls import allow_many_descriptors
 from stampsync.plugin import LedgerError, StampsyncError, explain, parse_timeout
 from stampsync.report.console import Console
 from stampsync.report.watch import WatchReport
@@ -55,7 +55,6 @@ def watch(
 
         metrics = Metrics(metrics_file, metrics_port)
     report = WatchReport(console, metrics)
-    reuse_freed_memory()
     gc.freeze()
     allow_many_descriptors()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stampsync.plugin import ConfigError, explain
+from stampsync.plugin.text import url_part
 
 DEFAULT_NAME = "stampsync.toml"
 _LARGEST = 16 << 20
@@ -60,4 +61,4 @@ class Environment:
             raise ConfigError(f"the environment variable {found[2]} is not set, or is empty")
         if secret and len(value) >= _SHORTEST_SECRET:
             self.secrets.add(value)
-        return value
+        return url_part(found.string[: found.start()], value, found.string[found.end() :])

@@ -22,7 +22,6 @@ _SYNC_FILE_RANGE_WAIT, _SYNC_FILE_RANGE_WRITE = 1, 2
 _FALLOC_FL_KEEP_SIZE = 1
 _STATX_BTIME, _STATX_ATTR_MOUNT_ROOT = 0x800, 0x2000
 _CAP_LEASE = 28
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _EXT4, _XFS, _BTRFS, _F2FS, _TMPFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994
 _ZFS, _OVERLAY, _BCACHEFS = 0x2FC12FC1, 0x794C7630, 0xCA451A4E
 
@@ -101,13 +100,6 @@ def allow_many_descriptors() -> None:
     if LINUX:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def reuse_freed_memory() -> None:
-    """Left alone, glibc gives each freed chunk back and faults it in again, in a heap for each thread."""
-    if LINUX and hasattr(_libc, "mallopt"):
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 16 << 20), (_M_TRIM_THRESHOLD, 32 << 20)):
-            _libc.mallopt(option, value)
 
 
 def create_unnamed(folder: int, mode: int) -> int:

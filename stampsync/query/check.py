@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stampsync.catalog.reachable import require_reachable
 from stampsync.catalog.scan import Scan
 from stampsync.config import Config, Feed
 from stampsync.config.model import Channel
-from stampsync.engine.move.passes import check_reachable
 from stampsync.engine.move.settling import SETTLE_BLIND
 from stampsync.ledger import Ledger
 from stampsync.local.lock import short_id
@@ -42,7 +42,7 @@ def check_all(config: Config) -> Iterator[Check]:
 
     yield from attempt(f"state {config.state}", None, partial(_check_state, config.state))
     for feed in config.feeds:
-        yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, feed))
+        yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, config, feed))
         if feed.rivals:
             yield from attempt("match", feed.name, partial(check_no_file_is_shared, feed))
         for target in feed.targets:
@@ -59,9 +59,10 @@ def _check_state(state: Path) -> str | None:
     return _check_creatable(state)
 
 
-def _check_source(feed: Feed) -> Iterator[str]:
-    check_reachable(feed)
-    first = next(Scan(feed.source).all(), None)
+def _check_source(config: Config, feed: Feed) -> Iterator[str]:
+    with Ledger(config.state, read_only=True) as ledger:
+        require_reachable(feed, ledger)
+    first = next(Scan(feed.source, feed.selection.enters).all(), None)
     if feed.source.local_path and not feed.keep_source and not os.access(feed.source.local_path, os.W_OK):
         yield "it is read-only: files directly in it will be delivered, but cannot be removed"
     if first and not first.sees_writers and feed.settle is None:

@@ -1,13 +1,13 @@
 import datetime as dt
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stampsync.plugin import ConfigError, StampsyncError
 from stampsync.rules.dates import parse_date, path_date
 from stampsync.rules.names import Layout, split_name, unversioned, versioned
-from stampsync.rules.patterns import Match
+from stampsync.rules.patterns import Match, Pattern
 
 DAY = dt.date(2024, 1, 15)
 names = st.text(st.characters(exclude_characters="/\0"), min_size=1, max_size=30).filter(lambda name: name[0] != ".")
@@ -103,3 +103,26 @@ def test_no_captured_value_leads_outside_or_hides_a_file(value):
             layout.name("a.csv", DAY, match)
     else:
         assert layout.name("a.csv", DAY, match) == f"{value}/a.csv"
+
+
+YEAR_FIRST = ["%Y%m%d", "%Y-%m-%d", "%Y_%m_%d", "%Y.%m.%d"]
+YEAR_LAST = ["%m_%d_%Y", "%d_%m_%Y", "%d.%m.%Y", "%m-%d-%Y", "%d%m%Y", "%d%b%Y", "%d-%b-%Y", "%b_%d_%Y", "%B %d, %Y"]
+TIMES = ["", "%H", "%H%M", "%H%M%S", "%H_%M", "%H_%M_%S", "%H-%M-%S", "%H.%M.%S"]
+
+
+@settings(max_examples=1500)
+@given(
+    moment=st.datetimes(dt.datetime(2001, 1, 1), dt.datetime(2029, 12, 31)),  # noqa: DTZ001
+    date=st.sampled_from(YEAR_FIRST + YEAR_LAST),
+    joint=st.sampled_from("_-. T"),
+    time=st.sampled_from(TIMES),
+)
+def test_a_time_of_day_is_never_read_as_a_date(moment, date, joint, time):
+    name = f"sales_{moment:{date}{joint * bool(time)}{time}}.csv"
+    assert path_date(name, 2030) == (moment.date() if date in YEAR_FIRST else None), name
+
+
+def test_an_hour_may_be_joined_on_and_a_number_may_have_one_digit():
+    assert path_date("a_2024011507.csv", 2030) == dt.date(2024, 1, 15)
+    pattern = Pattern("*{date:%m-%d-%Y}.csv")
+    assert [str(pattern.match(f"a{text}-2024.csv").date) for text in ("1-5", "11-5")] == ["2024-01-05", "2024-11-05"]

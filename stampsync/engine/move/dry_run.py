@@ -72,6 +72,8 @@ class DryRun:
         def hash_with(algorithm: str) -> str:
             return checksum_of(route.source.read(move.entry.path), algorithm)
 
+        if route.source.removes_what_is_read:  # Reading would take it from the sender's mailbox.
+            return self._pretend(move, versions.first_version(move), "")
         if versions.is_unchanged(move, hash_with):
             return Result("unchanged" if route.keep_source and not move.rejection else "finished")
         if route.check_format and not move.rejection and formats.can_check(move.path):
@@ -82,8 +84,11 @@ class DryRun:
             checksum = hash_with(route.algorithm)
             repeat = versions.find_repeat(move, checksum, archive)
             version = repeat or versions.choose_version(move, checksum, archive, adds=route.adds, taken=taken)
+        return self._pretend(move, version, checksum)
+
+    def _pretend(self, move: Move, version: versions.Version, checksum: str) -> Arrival:
         arrival = versions.arrival_of(move, version, checksum, hidden=False)
         if not version.is_stored:
-            archive.add(version.path, move.entry)
+            self._archive.add(version.path, move.entry)
         self._recorder.catalog.pretend(Recorded(**asdict(arrival), route=self._recorder.id))
         return arrival

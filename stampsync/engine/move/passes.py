@@ -23,10 +23,6 @@ _PUT_IN_ORDER = 20_000
 """Versions of one file under several names go oldest first, among so many listed files."""
 
 
-def check_reachable(feed: Feed) -> None:
-    require_reachable(feed, None)
-
-
 class Pass:
     """With `only`, it takes just those files, which an earlier pass of the same run put off."""
 

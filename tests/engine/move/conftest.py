@@ -61,6 +61,7 @@ def mover(request, site, monkeypatch):
     if "syncfs" in request.param:
         monkeypatch.setattr(destination, "_MANY_FILES", 0)
         monkeypatch.setattr(source, "_MANY_FOLDERS", 0)
+        monkeypatch.setattr(source, "_MANY_FILES", 1)
     if "few descriptors" in request.param:
         monkeypatch.setattr(destination, "_BATCHES_AT_ONCE", 10**10)
     if request.param == "portable":

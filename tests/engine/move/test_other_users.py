@@ -1,6 +1,7 @@
 """Run by a user who is not root."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +64,42 @@ def test_another_users_file_settles_for_longer_and_is_copied(guest_site):
     assert "stopped before the end" in process.communicate()[1]
     assert site.once().counts == {"delivered": 1}
     assert (site.raw / "date=2024-01-15/a_20240115.csv").stat().st_uid != 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the logger must be another user")
+@pytest.mark.parametrize("resend", ["replaces", "adds"])
+def test_another_users_quiet_logger_loses_no_line(guest_site, resend):
+    site = guest_site
+    site.feed(f'resend = "{resend}"')
+    with (site.landing / "app.log").open("w", buffering=1) as logger:
+        print(0, file=logger)
+        assert (site.once().counts, site.once().counts) == ({"delivered": 1}, {})
+        assert not site.run("status", "--json").events("stuck")
+        print(*range(1, 1000), sep="\n", file=logger)
+    assert site.once(date="2024-01-16").counts == {"delivered": 1}
+    (latest,) = site.run("log", "--latest", "--date", "2024-01-15").out.split()
+    assert len(Path(latest).read_text().split()) == 1000
+    site.feed('linger = "1ms"')
+    assert (site.once().counts, os.listdir(site.landing)) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("folder", "setting"),
+    [
+        ("lost+found", ""),
+        *(("shut", f'exclude = "{text}"') for text in ("shut", "shut/*", "shut/**")),
+        ("shut", 'match = "in/*"'),
+    ],
+)
+def test_a_folder_that_is_not_ours_may_be_unreadable(guest_site, folder, setting):
+    guest_site.feed(setting)
+    (guest_site.landing / folder).mkdir(0)
+    assert guest_site.once().code == 0
+    (guest_site.landing / folder).chmod(0o700)
+
+
+def test_a_date_folder_that_cannot_be_written_is_named(guest_site):
+    (folder := guest_site.raw / "date=2024-01-15").mkdir(0o555, parents=True)
+    guest_site.raw.chmod(0o777)
+    guest_site.land("a.csv")
+    assert guest_site.once().events("failed")[0]["reason"] == f"cannot write to the folder {folder}: Permission denied"

@@ -1,6 +1,7 @@
 """Power fails before each call of a run. What was not flushed is discarded, and the next day's run must cope."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import shutil
@@ -204,3 +205,35 @@ def test_a_copy_that_a_dead_run_named_is_flushed_before_it_is_recorded(mover, mo
             return ledger.execute("SELECT * FROM files").fetchall()
 
     assert flushed_when(mover, Disk(site.raw), is_recorded) == {f"{DAY}/a_20240115.csv": b"first"}
+
+
+@pytest.mark.parametrize("with_checksum", [False, True])
+def test_a_power_cut_on_the_source_before_the_senders_data_was_flushed(mover, with_checksum):
+    site, whole = mover.site, b"1,one\n2,two\n"
+    site.config((site.home / "stampsync.toml").read_text() + 'checksum_file = "{name}.md5"' * with_checksum)
+    file = site.land("a.csv", whole[:6])
+    if with_checksum:
+        site.land("a.csv.md5", hashlib.md5(whole).hexdigest())
+    landing, states = Disk(site.landing), {}
+    landing.flush()
+    file.write_bytes(whole)
+
+    def before(call, arguments):
+        image = landing.image(names_survive=True, bytes_survive=False)
+        # Until we have touched it, only a checksum file can tell a stump from a short file.
+        if with_checksum or not file.exists():
+            states[image, tuple(site.files("raw").items()), tuple(site.files(".stampsync").items())] = None
+        if call.startswith("flush") and (inode := os.fstat(arguments[0]).st_ino):
+            landing.flush(None if (call, inode) == ("flush_filesystem", site.landing.stat().st_ino) else inode)
+
+    mover.run(before)
+    landing.close()
+    assert len(states) > 3
+    for image, raw, ledger in states:
+        restore(site.landing, image)
+        for folder, files in (("raw", raw), (".stampsync", ledger)):
+            shutil.rmtree(site.home / folder, ignore_errors=True)
+            for path, data in files:
+                site.land(f"../{folder}/{path}", data)
+        mover.run()
+        assert set(site.files("raw").values()) <= {whole}

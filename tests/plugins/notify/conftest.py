@@ -26,9 +26,10 @@ class Handler(BaseHTTPRequestHandler):
             while not web.closed.wait(0.05):
                 self.wfile.write(b"z")
             return
-        if web.status == 200:
+        status = 413 if len(body) > web.largest else web.status
+        if status == 200:
             web.bodies.append(json.loads(body))
-        self.send_response(web.status)
+        self.send_response(status)
         self.send_header("Location", "/elsewhere")
         self.send_header("Content-Length", "0")
         self.end_headers()
@@ -42,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
 class Web:
     def __init__(self):
         self.port, self.status, self.trickles = free_port(), 200, False
-        self.requests, self.bodies = [], []
+        self.requests, self.bodies, self.largest = [], [], float("inf")
         self.url = f"http://127.0.0.1:{self.port}/hook/s3cr3t-path"
 
     def start(self):

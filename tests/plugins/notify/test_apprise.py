@@ -4,6 +4,9 @@ import json
 import socket
 
 import pytest
+from apprise import Apprise
+
+from stampsync_notify.apprise_process import deliver
 
 
 @pytest.fixture
@@ -92,3 +95,12 @@ def test_a_run_with_nothing_to_say_does_not_load_apprise(site, mail, notify):
     imports = site.once().err
     assert "stampsync_notify.services" in imports
     assert " apprise" not in imports
+
+
+def test_text_is_cut_to_what_the_service_takes(monkeypatch):
+    sent = []
+    monkeypatch.setattr(Apprise, "notify", lambda _, text, title, *rest: sent.append(title + text) or True)
+    notice = {"title": "stampsync sales: 40 missing", "text": "a long line\n" * 400, "kind": "failure"}
+    monkeypatch.setattr("signal.alarm", lambda seconds: None)
+    assert deliver(f"discord://{'1' * 24}/{'t' * 64}", 1, notice) is None
+    assert (1900 < len(sent[0]) <= 2000, sent[0].endswith("`stampsync status`")) == (True, True)

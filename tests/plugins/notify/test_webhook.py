@@ -136,3 +136,18 @@ def test_a_long_digest_puts_the_worst_first_and_is_cut_short():
     lines = digest.text.splitlines()
     assert (lines[0], lines[-1]) == ("failed x.csv: no room", "and 61 more; see `stampsync status`")
     assert (digest.title, len(digest.events)) == ("stampsync sales: 1 failed, 100 delivered", 101)
+
+
+def test_a_digest_that_is_too_large_goes_in_smaller_ones(site, web, hook):
+    hook()
+    web.largest = 2000
+    names = [site.land(f"{number:02}.csv", "") for number in range(50)]
+    assert site.once().code == 0
+    assert [event["source"] for body in web.bodies for event in body["events"]] == list(map(str, names))
+
+
+def test_notices_do_not_wait_for_steps(site, web, hook):
+    hook(feed=f'{STORES}\n[[feed.step]]\ntype = "command"\ncommand = ["sleep", "600"]')
+    site.land("A.csv")
+    site.start("once", "--settle", "0")
+    assert site.wait_for(lambda: web.digests) == [["missing", "missing"]]
