@@ -26,7 +26,7 @@ from stampsync.rules.dates import LONGEST_RANGE
     "--strict", is_flag=True, help="Exit with 3 if a file is missing or rejected, 1 if a feed is unreachable."
 )
 @options.together(options.config, options.as_json)
-@click.option("-v", "--verbose", is_flag=True, help="Show every row, not only the worst.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every feed and row, not only the worst.")
 def status(
     date: str | None,
     to: str | None,
@@ -50,19 +50,20 @@ def status(
         raise ConfigError("give --days or --date, not both")
     seconds = parse_timeout(timeout, "--timeout")
     gc.freeze()
-    with Query(Choice(**choice)) as query:
+    chosen = Choice(**choice)
+    with Query(chosen) as query:
         statuses = gather(query, query.dates(date, to), days, seconds)
         if html:
             from stampsync.report.page import save_page
 
-            save_page(html, query, statuses)
+            save_page(html, query, statuses, chosen)
     if as_json:
         write(status_as_json(statuses))
     elif html:
         write([f"Wrote {nearby(str(html))}"])
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        write(StatusText(verbose=verbose, colour=colour).lines(statuses))
+        write(StatusText(chosen, verbose=verbose, colour=colour).lines(statuses))
     if strict and any(one.kind == "unreachable" for feed in statuses for one in feed.stuck):
         sys.exit(1)
     if strict and any(feed.has_gaps for feed in statuses):

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Literal, get_args
 
@@ -15,9 +15,10 @@ from stampsync.query.context import Query
 from stampsync.query.stuck import Stuck
 from stampsync.rules.roster import Key
 
-State = Literal["missing", "rejected", "unknown", "late", "pending", "on_time", "day_off"]
+State = Literal["missing", "rejected", "unknown", "late", "pending", "on_time", "excused", "day_off"]
 STATES: tuple[State, ...] = get_args(State)
 """Worst first."""
+GAPS: tuple[State, ...] = ("missing", "rejected", "unknown")
 
 
 class Day(Struct):
@@ -30,6 +31,8 @@ class Day(Struct):
     states: list[State]
     times: list[float | None]
     reasons: dict[int, str] = {}
+    rejects: dict[int, str] = {}
+    """Where the latest rejected file is, in the source or below the quarantine, unless it was deleted."""
 
     @property
     def counts(self) -> dict[State, int]:
@@ -57,7 +60,26 @@ class ExpectedFiles:
     def add_stuck(self, stuck: Collection[Stuck]) -> None:
         for one in stuck:
             if one.kind in ("rejected", "failed", "waiting", "claimed") and one.date in self.days:
-                self._explain(self.days[one.date], self._place(one.fields), one.kind, one.reason)
+                day, place = self.days[one.date], self._place(one.fields)
+                if one.kind == "rejected":
+                    self._reject(day, place, one.reason, one.subject)
+                else:
+                    self._explain(day, place, one.reason)
+
+    def add_near_misses(self, reasons: Mapping[tuple[dt.date, Key], str]) -> None:
+        """What is known of a file counts for more than a guess."""
+        for (date, key), reason in reasons.items():
+            if (day := self.days.get(date)) and (place := self._places.get(key)) not in day.reasons:
+                self._explain(day, place, reason)
+
+    def came(self, row: Recorded) -> float:
+        """A file came when it landed, even if the run was later; but one with a marker, only when that let it go."""
+        by_landing = row.changed_ns and not (self._feed.marker or self._feed.checksum_file)
+        return min(row.time, (row.changed_ns or 0) / 1e9) if by_landing else row.time
+
+    def _excuses(self, date: dt.date) -> Mapping[Key, str]:
+        """Give the expected files that need not come on this date, each with its reason."""
+        return {}
 
     def _day(self, found: catalog.Day) -> Day:
         history, routes, date = self._query.history, self._catalog.routes, found.date
@@ -69,11 +91,12 @@ class ExpectedFiles:
         if self._feed.roster:
             self._mark_arrivals(day, found.held)
         if self._feed.roster and "pending" in day.states:
+            self._mark_excused(day)
             self._mark_absent(day)
             for key, reason in reasons_for_absence(self._catalog, self._feed.roster, found).items():
-                self._explain(day, self._places.get(key), "", reason)
+                self._explain(day, self._places.get(key), reason)
         for reject in history.rejects(routes, date) if rejects and self.keys else ():
-            self._explain(day, self.place_of(reject.fields), "rejected", f"{reject.reason}; {reject.outcome}")
+            self._reject(day, self.place_of(reject.fields), f"{reject.reason}; {reject.outcome}", reject.path)
         return day
 
     def _mark_arrivals(self, day: Day, files: Iterable[catalog.File]) -> None:
@@ -86,13 +109,13 @@ class ExpectedFiles:
                 day.states[place], day.times[place] = "on_time", None
                 day.reasons[place] = "it is in the archive, and the ledger does not know when it came"
             else:
-                time = day.times[place] = min(day.times[place] or float("inf"), *map(self._came, file.versions))
+                time = day.times[place] = min(day.times[place] or float("inf"), *map(self.came, file.versions))
                 day.states[place] = "late" if time > late_after else "on_time"
 
-    def _came(self, row: Recorded) -> float:
-        """A file came when it landed, even if the run was later; but one with a marker, only when that let it go."""
-        by_landing = row.changed_ns and not (self._feed.marker or self._feed.checksum_file)
-        return min(row.time, (row.changed_ns or 0) / 1e9) if by_landing else row.time
+    def _mark_excused(self, day: Day) -> None:
+        for key, reason in self._excuses(day.date).items():
+            if (place := self._places.get(key)) is not None and day.states[place] == "pending":
+                day.states[place], day.reasons[place] = "excused", reason
 
     def _mark_absent(self, day: Day) -> None:
         calendar, reported = self._feed.calendar, self._query.ledger.rosters.missing(self._feed.name, day.date)
@@ -106,11 +129,13 @@ class ExpectedFiles:
                     "day_off" if is_day_off else "missing" if overdue[self.keys[place] in reported] else state
                 )
 
-    def _explain(self, day: Day, place: int | None, what: str, reason: str) -> None:
-        if place is not None and day.states[place] in ("missing", "pending", "unknown", "rejected"):
-            if what == "rejected":
-                day.states[place] = "rejected"
+    def _explain(self, day: Day, place: int | None, reason: str) -> None:
+        if place is not None and day.states[place] in (*GAPS, "pending"):
             day.reasons[place] = reason
+
+    def _reject(self, day: Day, place: int | None, reason: str, where: str) -> None:
+        if place is not None and day.states[place] in (*GAPS, "pending"):
+            day.states[place], day.reasons[place], day.rejects[place] = "rejected", reason, where
 
     def _place(self, fields: dict[str, str]) -> int | None:
         if (roster := self._feed.roster) is None:

@@ -3,6 +3,7 @@
 import datetime as dt
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -12,16 +13,21 @@ from stampsync.catalog.locations import prefix_of
 from stampsync.config import Feed
 from stampsync.plugin import ConfigError, redact
 from stampsync.query.context import Query
-from stampsync.query.expected import STATES, Day, ExpectedFiles, State
+from stampsync.query.expected import GAPS, STATES, Day, ExpectedFiles, State
 from stampsync.query.stuck import KINDS, Listing, Stuck, StuckFinder
 from stampsync.rules.calendars import DAY
 from stampsync.rules.dates import Dates, days
+from stampsync.rules.near_miss import near_misses
 from stampsync.rules.roster import example_path
+from stampsync.rules.selection import is_unfinished
 
 USUAL_DAYS = 14
 MOST_CELLS = 20_000_000
 _MOST_GUESSES = 50
 """Unmatched files of a feed that get a nearest name, and absent files that are compared with each."""
+_SERIOUS = ("unreachable", "failed", *GAPS, "parked", "behind", "unsent")
+TROUBLES = (*_SERIOUS, "unmatched", "partial", "stale", "claimed", "waiting", "note")
+"""The states and the kinds of stuck things that need attention, worst first."""
 
 
 class BackgroundTask(threading.Thread):
@@ -69,12 +75,33 @@ class FeedStatus:
             return True
         return any(one.subject.startswith("step ") and one.date in self.expected.days for one in self.stuck)
 
+    @cached_property
+    def troubles(self) -> dict[str, int]:
+        """Count what needs attention, worst first. A healthy feed has nothing."""
+        stuck = Counter[str](one.kind for one in self.stuck if not self._is_under_way(one))
+        # A rejected file that is still in the source is both stuck and a gap, and must not count twice.
+        counts = stuck | Counter[str]({state: self.counts.get(state, 0) for state in GAPS})
+        return {trouble: counts[trouble] for trouble in TROUBLES if counts[trouble]}
+
+    @cached_property
+    def latest_gap(self) -> Day | None:
+        return next((day for day in reversed(self.days) if any(gap in day.states for gap in GAPS)), None)
+
+    @property
+    def urgency(self) -> tuple[bool, bool, dt.date, int, int]:
+        """The worse feed has the greater. A gap of today outranks any number of last week's."""
+        troubles = self.troubles
+        dates = [one.date or dt.date.max for one in self.stuck if one.kind in _SERIOUS]
+        latest = max([*dates, self.latest_gap.date if self.latest_gap else dt.date.min])
+        worst = min(map(TROUBLES.index, troubles), default=len(TROUBLES))
+        return "unreachable" in troubles, "failed" in troubles, latest, -worst, sum(troubles.values())
+
     def worst_first(self) -> list[int]:
         """Order the expected files by their gaps and then their delays, the latest dates first."""
         gaps, delays = [0] * len(self.labels), [0] * len(self.labels)
         for age, day in enumerate(self.days):
             for place, state in enumerate(day.states):
-                if state != "on_time" and state != "day_off":
+                if state not in ("on_time", "excused", "day_off"):
                     (delays if state in ("late", "pending") else gaps)[place] += 1 << age
         return sorted(range(len(self.labels)), key=lambda place: (-gaps[place], -delays[place]))
 
@@ -100,9 +127,22 @@ class FeedStatus:
         told = explain(self._at_source.error) if self._at_source.error else None
         found = [one for one in StuckFinder(self._query, self._catalog, listing, days) if one.reason != told]
         self.expected.add_stuck(found)
+        self._add_near_misses(found)
         self.stuck = sorted(self.stuck + found, key=lambda one: KINDS.index(one.kind))
         for one in [one for one in self.stuck if one.kind == "unmatched"][:_MOST_GUESSES]:
             one.nearest = self._nearest_name(one)
+
+    def _add_near_misses(self, stuck: list[Stuck]) -> None:
+        feed = self.feed
+        paths = [entry.path for entry in list(self._listing.entries) if is_unfinished(entry.path)]
+        paths += [one.subject.removeprefix(prefix_of(feed.source)) for one in stuck if one.kind == "unmatched"]
+        if feed.roster and paths:
+            today = feed.calendar.today(self._query.now)
+            self.expected.add_near_misses(near_misses(paths, feed.selection.include, feed.roster, today))
+
+    def _is_under_way(self, one: Stuck) -> bool:
+        """Between daily runs a file may well wait for hours. After a day, runs may have stopped."""
+        return one.kind in ("waiting", "claimed") and self._query.now - (one.since or 0) <= DAY.total_seconds()
 
     def _compare(self) -> None:
         self._catalog.follow_moved_archives()

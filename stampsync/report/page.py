@@ -15,22 +15,26 @@ from pathlib import Path
 
 import jinja2
 
+from stampsync.config import Choice
 from stampsync.ledger.history import Search
 from stampsync.plugin import ConfigError, counted, explain, printable, to_json
 from stampsync.query.context import Query
-from stampsync.query.expected import STATES, Day
+from stampsync.query.expected import GAPS, STATES, Day
 from stampsync.query.status import FeedStatus
 from stampsync.report import charts
-from stampsync.report import status as words
+from stampsync.report import status_words as words
+from stampsync.report.remedies import Remedies
 from stampsync.report.text import nearby, tell_time
 
 MOST_FILES = 100_000
 """Of one feed, whose names and checksums the page holds; the latest dates go first."""
+MOST_COMMANDS = 20_000
+"""Of one feed, for its cells; the latest dates go first."""
 _HERE = Path(__file__).parent
 
 
-def save_page(path: Path, query: Query, statuses: Sequence[FeedStatus]) -> None:
-    page = _render(query, statuses).encode()
+def save_page(path: Path, query: Query, statuses: Sequence[FeedStatus], choice: Choice) -> None:
+    page = _render(query, statuses, choice).encode()
     try:
         _check_replaceable(path)
         path.write_bytes(page)
@@ -46,21 +50,22 @@ def _check_replaceable(path: Path) -> None:
                 raise ConfigError(f"{path} exists and is not a page; give --html another name")
 
 
-def _render(query: Query, statuses: Sequence[FeedStatus]) -> str:
+def _render(query: Query, statuses: Sequence[FeedStatus], choice: Choice) -> str:
     style, script, template = ((_HERE / f"page.{end}").read_text(encoding="utf-8") for end in ("css", "js", "html"))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"printable": printable, "nearby": nearby, "counted": counted}
     return environment.from_string(template).render(
-        statuses=statuses,
+        statuses=words.worst_feeds_first(statuses),
         made=f"{query.config.calendar.local(query.now):%Y-%m-%d %H:%M %Z}",
         style=style,
         script=script,
         fingerprint=lambda text: _base64(hashlib.sha256(text.encode()).digest()),
         grid_of=partial(Grid, query),
+        remedies_of=partial(Remedies, choice=choice),
         heat=_heat,
-        states=STATES,
+        legend=[state for state in STATES if any(state in status.counts for status in statuses)],
         words=words,
         charts=charts,
     )
@@ -81,14 +86,19 @@ def _heat(status: FeedStatus, day: Day) -> tuple[str, int, str]:
 class Grid:
     """What `page.js` reads. Like values are kept side by side, which compresses far better than an object a file."""
 
-    def __init__(self, query: Query, status: FeedStatus) -> None:
-        self._query, self._status = query, status
+    def __init__(self, query: Query, status: FeedStatus, remedies: Remedies) -> None:
+        self._query, self._status, self._remedies = query, status, remedies
         self._digests = bytearray()  # They do not compress, and among the rest they would spoil its compression.
-        self._room = MOST_FILES
+        self._room, self._room_for_commands = MOST_FILES, MOST_COMMANDS
         grid = {
             "labels": list(map(printable, status.labels)),
             "order": status.worst_first(),
             "states": {mark: state for state, mark in words.MARKS.items()},
+            "roots": {
+                str(route.id): [printable(route.source.rstrip("/")), printable(route.destination.rstrip("/"))]
+                for route in query.all_routes.values()
+                if route.id in status.routes
+            },
             "days": [self._day(day) for day in reversed(status.days)][::-1],
         }
         self.packed = _base64(gzip.compress(to_json(grid), 7, mtime=0))
@@ -101,20 +111,35 @@ class Grid:
             "deadline": tell_time(self._status.feed.calendar, day.deadline),
             "states": "".join(words.MARKS[state] for state in day.states),
             "reasons": {str(place): printable(reason) for place, reason in day.reasons.items()},
+            "commands": self._commands(day),
             "files": self._files(day.date) if self._room >= 0 else None,
         }
+
+    def _commands(self, day: Day) -> dict[str, list[str]] | None:
+        gaps = [place for place, state in enumerate(day.states) if state in GAPS]
+        self._room_for_commands -= len(gaps)
+        if gaps and self._room_for_commands < 0:
+            return None
+        return {str(place): self._remedies.for_gaps(day, self._status.expected.keys, [place]) for place in gaps}
 
     def _files(self, date: dt.date) -> dict[str, object]:
         status, first_digest = self._status, len(self._digests)
         arrivals = sorted(self._query.history.arrivals(Search(status.routes, (date, date))), key=attrgetter("source"))
         checksums = [one.checksum.split(":") for one in arrivals]
         self._digests += bytes.fromhex("".join(digits for _, digits in checksums))
-        times = [status.feed.calendar.local(one.time) for one in arrivals]
+
+        def minute(moment: float) -> int:
+            time = status.feed.calendar.local(moment)
+            return (time.date() - date).days * 1440 + time.hour * 60 + time.minute
+
         return {
             "place": [status.expected.place_of(one.fields) for one in arrivals],
-            "path": [printable(one.path or one.source) for one in arrivals],
+            "route": [one.route for one in arrivals],
+            "source": [printable(one.source) for one in arrivals],
+            "path": [printable(one.path) for one in arrivals],
             "outcome": [one.outcome.replace("repeated", "duplicate") for one in arrivals],
-            "minute": [(time.date() - date).days * 1440 + time.hour * 60 + time.minute for time in times],
+            "came": [None if one.outcome == "adopted" else minute(status.expected.came(one)) for one in arrivals],
+            "moved": [minute(one.time) for one in arrivals],
             "size": [one.size for one in arrivals],
             "algorithm": [algorithm for algorithm, _ in checksums],
             "digestSize": [len(digits) // 2 for _, digits in checksums],

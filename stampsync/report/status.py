@@ -8,118 +8,99 @@ from operator import attrgetter
 
 import click
 
+from stampsync.config import Choice
 from stampsync.plugin import counted, printable, to_json
-from stampsync.query.expected import STATES, Day, State
+from stampsync.query.expected import GAPS, STATES, Day, State
 from stampsync.query.status import FeedStatus
-from stampsync.query.stuck import Stuck
-from stampsync.report.console import tell_counts
-from stampsync.report.text import nearby, tell_size, tell_time
+from stampsync.report import status_words as words
+from stampsync.report.remedies import Remedies
+from stampsync.report.text import nearby, tell_size
 
 WIDTH = 80
-MARKS: dict[State, str] = dict(zip(STATES, "MR?Lo.-", strict=True))
-GAPS: tuple[State, ...] = ("missing", "rejected", "unknown")
 _COLOURS: dict[State, str] = {"missing": "red", "rejected": "magenta", "unknown": "magenta", "late": "yellow"}
-_MOST_ROWS, _MOST_DAYS, _MOST_NAMES, _MOST_OF_A_KIND, _WIDEST_LABEL = 20, 6, 5, 5, 34
-
-
-def tell_states(counts: Mapping[State, int]) -> str:
-    return tell_counts({state.replace("_", " "): count for state, count in counts.items()})
-
-
-def headline(status: FeedStatus) -> str:
-    if status.labels:
-        told = tell_states({state: count for state, count in status.counts.items() if state != "day_off"})
-    else:
-        told = f"{counted(sum(day.files for day in status.days), 'file')} delivered"
-    stuck = sum(one.kind != "note" for one in status.stuck)
-    return ("day off" if list(status.counts) == ["day_off"] else told) + (f"; {stuck:,} stuck" if stuck else "")
-
-
-def tell_day(status: FeedStatus, day: Day) -> str:
-    """Say how many came, and name the first few of those that are amiss."""
-    counts = day.counts
-    if list(counts) == ["day_off"]:
-        return "day off"
-    parts = [f"{counts.get('on_time', 0) + counts.get('late', 0):,} of {len(day.states):,} came"]
-    for state in (state for state in counts if state not in ("on_time", "day_off")):
-        if state == "pending":
-            parts.append(f"{counts[state]:,} due by {tell_time(status.feed.calendar, day.deadline)}")
-            continue
-        names = [printable(label) for label, its in zip(status.labels, day.states, strict=True) if its == state]
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        parts.append(f"{', '.join(names[:_MOST_NAMES])}{more} {state}")
-    return "; ".join(parts)
-
-
-def days_to_tell(status: FeedStatus) -> list[Day]:
-    """The latest two, and each with a gap; newest first."""
-    newest_first = enumerate(reversed(status.days))
-    return [day for age, day in newest_first if day.states and (age < 2 or any(gap in day.states for gap in GAPS))]
-
-
-def tell_subject(status: FeedStatus, one: Stuck) -> str:
-    """A file is named from its feed's source, which has been shown."""
-    return nearby(one.subject.removeprefix(f"{status.feed.source.location}/"))
-
-
-def tell_stuck(status: FeedStatus, one: Stuck) -> str:
-    nearest = f"; the nearest expected name is {one.nearest}" if one.nearest else ""
-    since = f" (since {tell_time(status.feed.calendar, one.since)})" if one.since else ""
-    return printable(f"{one.reason}{nearest}{since}")
+_MOST_ROWS, _MOST_DAYS, _MOST_OF_A_KIND, _WIDEST_LABEL = 20, 6, 5, 34
+_DETAIL = " " * 15
 
 
 class StatusText:
-    def __init__(self, *, verbose: bool, colour: bool) -> None:
-        self._verbose = verbose
-        self._marks = {
-            state: click.style(mark, fg=_COLOURS[state], bold=True) if colour and state in _COLOURS else mark
-            for state, mark in MARKS.items()
-        }
+    def __init__(self, choice: Choice, *, verbose: bool, colour: bool) -> None:
+        self._choice, self._verbose, self._colour = choice, verbose, colour
+        self._marks = {state: self._styled(mark, _COLOURS.get(state)) for state, mark in words.MARKS.items()}
 
     def lines(self, statuses: Sequence[FeedStatus]) -> Iterator[str]:
-        for status in statuses:
-            feed = status.feed
-            yield from _wrapped(f"{printable(feed.name)}: {headline(status)}", "")
-            yield from _wrapped(f"{nearby(feed.source.location)} -> {nearby(feed.destination.location)}", "  ")
+        statuses = words.worst_feeds_first(statuses)
+        shows_all = self._verbose or len(statuses) == 1 or self._choice.feeds
+        shown = [status for status in statuses if shows_all or status.troubles]
+        yield from self._attention(statuses)
+        for status in shown:
+            yield from self._feed(status)
+        if states := {state for status in shown for state in status.counts}:
+            legend = (f"{self._marks[state]} {state.replace('_', ' ')}" for state in STATES if state in states)
+            yield "  ".join(legend)
+        if folded := statuses[len(shown) :]:
+            yield from [""] * bool(states)
+            yield f"{counted(len(folded), 'healthy feed')}; --feed NAME or -v shows more"
+            for status in folded:
+                yield from _wrapped(f"{printable(status.feed.name)}: {words.headline(status)}", "  ", "    ")
+
+    def _styled(self, text: str, colour: str | None) -> str:
+        return click.style(text, fg=colour, bold=True) if self._colour and colour else text
+
+    def _attention(self, statuses: Sequence[FeedStatus]) -> Iterator[str]:
+        troubled = [status for status in statuses if status.troubles]
+        yield self._styled(words.verdict(statuses), "red" if troubled else None)
+        for status in troubled:
+            yield from _wrapped(f"{printable(status.feed.name)}: {words.tell_troubles(status)}", "  ", "    ")
+        yield ""
+
+    def _feed(self, status: FeedStatus) -> Iterator[str]:
+        feed, remedies = status.feed, Remedies(status.feed, self._choice)
+        yield from _wrapped(f"{printable(feed.name)}: {words.headline(status)}", "")
+        yield from _wrapped(f"{nearby(feed.source.location)} -> {nearby(feed.destination.location)}", "  ")
+        yield ""
+        if status.labels:
+            yield from self._grids(status)
+            yield from self._days(status, remedies)
+        else:
+            yield from self._volumes(status)
+        if status.last_date and status.last_date < str(status.days[0].date):
+            yield f"  the last date with files is earlier: see --date {status.last_date}"
+        yield ""
+        if status.stuck:
+            yield from self._stuck(status, remedies)
             yield ""
-            if status.labels:
-                yield from self._grids(status)
-                yield from self._days(status)
-            else:
-                yield from self._volumes(status)
-            if status.last_date and status.last_date < str(status.days[0].date):
-                yield f"  the last date with files is earlier: see --date {status.last_date}"
-            yield ""
-            if status.stuck:
-                yield from self._stuck(status)
-                yield ""
-        if shown := {state for status in statuses for state in status.counts}:
-            yield "  ".join(f"{self._marks[state]} {state.replace('_', ' ')}" for state in STATES if state in shown)
 
     def _grids(self, status: FeedStatus) -> Iterator[str]:
         order = status.worst_first()
         shown, rest = (order, []) if self._verbose else (order[:_MOST_ROWS], order[_MOST_ROWS:])
-        labels = [_shortened(printable(status.labels[place])) for place in shown]
-        width = max(map(len, labels))
+        labels = [printable(status.labels[place]) for place in shown]
+        width = max((len(label) for label in labels if len(label) <= _WIDEST_LABEL), default=4)
         across = (WIDTH - 4 - width) // 3
         for start in range(0, len(status.days), across):
             days = status.days[start : start + across]
             yield f"  {'':{width}} {_months(days)}".rstrip()
             yield f"  {'':{width}}{''.join(f'{day.date.day:3}' for day in days)}"
             for place, label in zip(shown, labels, strict=True):
-                yield f"  {label:{width}}{''.join(f'  {self._marks[day.states[place]]}' for day in days)}"
+                marks = "".join(f"  {self._marks[day.states[place]]}" for day in days)
+                if len(label) > width:  # Cut short, it could look like another.
+                    yield from _wrapped(label, "  ")
+                yield f"  {label if len(label) <= width else '':{width}}{marks}"
             yield ""
         if rest:
             with_gaps = sum(any(day.states[place] in GAPS for day in status.days) for place in rest)
             yield f"  and {len(rest):,} more, {with_gaps or 'none'} with gaps; -v shows them all"
             yield ""
 
-    def _days(self, status: FeedStatus) -> Iterator[str]:
-        days = days_to_tell(status)
+    def _days(self, status: FeedStatus, remedies: Remedies) -> Iterator[str]:
+        days, most = words.days_to_tell(status), None if self._verbose else words.MOST_NAMES
         for day in days if self._verbose else days[:_MOST_DAYS]:
-            yield from _wrapped(tell_day(status, day), f"  {day.date}   ")
+            yield from _wrapped(words.tell_day(status, day, most), f"  {day.date}   ")
+            advice = words.advise(status, day, remedies, most)
+            for note in advice.notes:
+                yield from _wrapped(note, _DETAIL)
+            yield from _unwrapped(advice.commands)
         if len(days) > _MOST_DAYS and not self._verbose:
-            yield f"  and {counted(len(days) - _MOST_DAYS, 'earlier date')} with gaps"
+            yield f"  and {counted(len(days) - _MOST_DAYS, 'earlier date')} with gaps; -v shows them all"
 
     def _volumes(self, status: FeedStatus) -> Iterator[str]:
         if not any(day.files for day in status.days):
@@ -130,12 +111,13 @@ class StatusText:
             size = f"{tell_size(day.size):>10}" if day.files else ""
             yield f"  {day.date} {counted(day.files, 'file') if day.files else 'nothing':>16}{size}"
 
-    def _stuck(self, status: FeedStatus) -> Iterator[str]:
+    def _stuck(self, status: FeedStatus, remedies: Remedies) -> Iterator[str]:
         for kind, group in groupby(status.stuck, attrgetter("kind")):
             some = list(group)
             for one in some if self._verbose else some[:_MOST_OF_A_KIND]:
-                yield from _wrapped(tell_subject(status, one), f"  {kind:13}")
-                yield from _wrapped(tell_stuck(status, one), " " * 15)
+                yield from _wrapped(words.tell_subject(status, one), f"  {kind:13}")
+                yield from _wrapped(words.tell_stuck(status, one), _DETAIL)
+                yield from _unwrapped(remedies.for_stuck(one))
             if len(some) > _MOST_OF_A_KIND and not self._verbose:
                 yield f"  {kind:13}and {len(some) - _MOST_OF_A_KIND:,} more; -v shows them all"
 
@@ -168,14 +150,14 @@ def _all_states(counts: Mapping[State, int]) -> dict[str, int]:
     return {state: counts.get(state, 0) for state in STATES}
 
 
-def _wrapped(text: str, lead: str) -> list[str]:
-    indent = " " * max(len(lead), 2)
+def _wrapped(text: str, lead: str, indent: str = "") -> list[str]:
+    indent = indent or " " * max(len(lead), 2)
     return textwrap.wrap(text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _shortened(label: str) -> str:
-    half = (_WIDEST_LABEL - 2) // 2
-    return label if len(label) <= _WIDEST_LABEL else f"{label[:half]}..{label[-half:]}"
+def _unwrapped(commands: list[str]) -> list[str]:
+    """A command that was broken over two lines would run as two."""
+    return [_DETAIL + command for command in commands]
 
 
 def _months(days: Sequence[Day]) -> str:

@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 import os
 import shutil
 import socket
@@ -12,7 +13,10 @@ from stampsync.local import LocalStore
 from stampsync.plugin import new_hideout
 from stampsync.query import stuck as stuck_module
 from stampsync.query.context import Query
+from stampsync.query.expected import ExpectedFiles
 from stampsync.query.status import gather
+from stampsync.report.page import save_page
+from stampsync.report.status import StatusText, status_as_json
 
 
 def states(site, date="2024-01-15"):
@@ -177,7 +181,60 @@ def test_two_thousand_stores_fit_a_screen_with_the_problems_first(site):
     assert next(line for line in lines if line.startswith("  ST")) == "  ST1777  M"
     assert len(lines) < 45
     assert site.run("status", "--date", "2024-01-15", "-v").out.count("  .\n") == 1999
-    assert max(map(len, site.run("status", "--days", "90").out.splitlines())) <= 80
+    lines = site.run("status", "--days", "90").out.splitlines()
+    assert max(len(line) for line in lines if not line.lstrip().startswith("stampsync ")) <= 80
+
+
+def test_it_opens_with_the_worst_feeds_and_folds_healthy_ones(site):
+    feed = '[[feed]]\nname = "{0}"\nsource = "landing/{0}"\ndestination = "raw/{0}"\nexpect = true\n'
+    site.config("".join(map(feed.format, ("well", "stray", "old", "new", "gone"))) + 'match = "*.csv"')
+    for name, days in {"well": (15, 16, 17), "stray": (15, 16, 17), "old": (17,), "new": (15, 16)}.items():
+        for day in days:
+            site.land(f"{name}/a_202401{day}.csv")
+    site.once(date=None)
+    make_old(site.land("stray/b.part"))
+    command = ("status", "--date", "2024-01-15", "--to", "2024-01-17")
+    text = site.run(*command).out
+    assert text.splitlines()[0] == "4 of 5 feeds need attention"
+    assert [line.split(":")[0].strip() for line in text.splitlines()[1:5]] == ["gone", "new", "old", "stray"]
+    assert "\ngone: unreachable; " in text
+    assert text.endswith("1 healthy feed; --feed NAME or -v shows more\n  well: 3 on time\n")
+    assert "landing/well" not in text
+    assert "landing/well" in site.run(*command, "-v").out
+    assert site.run(*command, "--feed", "well").out.startswith("Nothing needs attention\n\nwell: 3 on time\n")
+
+
+def test_long_names_are_shown_whole(site):
+    names = [f"Northern Retail Holdings branch {number} of the Lakes District" for number in (1, 2)]
+    site.feed(f'match = "{{store}}.csv"\nexpect = {{ store = {names} }}')
+    assert f"  {names[0]}\n        M\n  {names[1]}\n        M\n" in site.run("status", "--date", "2024-01-15").out
+
+
+def test_a_missing_file_names_its_near_miss(stores):
+    stores.configure('exclude = "*.bak"')
+    for name in ("stor_A_20240115.csv", "store_B_20240115.csv.part", "store_C_20240115.bak", "stor_D_20240114.csv"):
+        stores.land(name)
+    assert [cell["reason"] for cell in stores.run("status", "--json", "--date", "2024-01-15").events("expected")] == [
+        "stor_A_20240115.csv is in the source, and may be misnamed",
+        "store_B_20240115.csv.part is an unfinished upload",
+        None,
+        None,
+    ]
+
+
+def test_an_excused_file_is_no_gap(stores, monkeypatch):
+    stores.land("store_A_20240115.csv")
+    stores.run_at("2024-01-15T05:00")
+    monkeypatch.setattr(ExpectedFiles, "_excuses", lambda *_: {(store,): "closed" for store in "ABCDZ"})
+    choice = Choice(config=stores.home / "stampsync.toml")
+    with Query(choice) as query:
+        [status] = gather(query, query.dates("2024-01-15", None), None, 60)
+        save_page(stores.home / "page.html", query, [status], choice)
+    assert (status.counts, status.has_gaps, status.troubles) == ({"on_time": 1, "excused": 3}, False, {})
+    *_, last, summary = map(json.loads, status_as_json([status]))
+    assert (last["state"], last["reason"], summary["excused"], summary["missing"]) == ("excused", "closed", 3, 0)
+    assert "  D  E" in StatusText(choice, verbose=False, colour=False).lines([status])
+    assert "1 of 4 came; B, C, D excused" in (stores.home / "page.html").read_text(encoding="utf-8")
 
 
 def test_one_off_runs_are_found_with_no_config(site):
