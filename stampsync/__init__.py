@@ -3,9 +3,43 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stampsync.api import ConfigError, Event, LedgerError, StampsyncError, Summary, once
+    from stampsync.api import (
+        ConfigError,
+        Event,
+        LedgerError,
+        StampsyncError,
+        Summary,
+        adopt,
+        excuse,
+        log,
+        once,
+        prune,
+        redate,
+        release,
+        rerun,
+        status,
+        wait,
+        withdraw,
+    )
 
-__all__ = ["ConfigError", "Event", "LedgerError", "StampsyncError", "Summary", "once"]
+__all__ = [
+    "ConfigError",
+    "Event",
+    "LedgerError",
+    "StampsyncError",
+    "Summary",
+    "adopt",
+    "excuse",
+    "log",
+    "once",
+    "prune",
+    "redate",
+    "release",
+    "rerun",
+    "status",
+    "wait",
+    "withdraw",
+]
 
 
 def __getattr__(name: str) -> object:

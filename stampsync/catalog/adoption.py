@@ -61,15 +61,22 @@ class Adoption:
             removed_time=time,
         )
 
-    def hashed(self, rows: Sequence[Recorded]) -> Iterator[Recorded]:
+    def hashed(
+        self, rows: Sequence[Recorded], on_read: Callable[[int], None] = lambda size: None
+    ) -> Iterator[Recorded]:
         """Leave out those that have gone meanwhile."""
         from concurrent.futures import ThreadPoolExecutor
 
         store, algorithm = self._feed.destination, self._feed.checksum
 
+        def counted(path: str) -> Iterator[bytes]:
+            for chunk in store.read(path):
+                on_read(len(chunk))
+                yield chunk
+
         def read(row: Recorded) -> Recorded | None:
             try:
-                return replace(row, checksum=checksum_of(store.read(row.path), algorithm))
+                return replace(row, checksum=checksum_of(counted(row.path), algorithm))
             except Absent:
                 return None
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -41,8 +42,18 @@ class Day(Struct):
     """Why a file that was not counted may belong to it."""
 
     @property
-    def held(self) -> list[File]:
+    def arrived(self) -> list[File]:
+        """Those that count for the roster."""
         return [file for file in self.files if not file.is_lost]
+
+    @property
+    def unpruned(self) -> list[File]:
+        """Those that steps must take."""
+        return [file for file in self.files if not file.is_pruned]
+
+    @property
+    def held(self) -> list[File]:
+        return [file for file in self.arrived if not file.is_pruned]
 
     def require_readable(self) -> None:
         if self.unreadable:
@@ -51,6 +62,8 @@ class Day(Struct):
     def require_whole(self) -> None:
         """What is made from all of a date's files must not be made from some."""
         self.require_readable()
+        if any(file.is_pruned for file in self.files):
+            raise StampsyncError("some of the date's files were pruned, so what was made from them is kept as it is")
         if self.doubt:
             raise StampsyncError(f"the date's files are in doubt: {self.doubt}")
 
@@ -61,13 +74,22 @@ class Catalog:
     def __init__(self, config: Config, ledger: Ledger, feed: Feed, clock: Callable[[], float]) -> None:
         self._config, self._ledger, self.feed, self._clock = config, ledger, feed, clock
         self._pretended: dict[str, list[Recorded]] = {}
-        self._stores = {target.location: target for target in feed.targets}
-        self.routes = {route.id: route for route in routes_of(ledger, feed)}
+        self._stores = {target.location: target for target in (feed.withdrawn_to, feed.destination)}
+        self._read_routes()
 
     def follow_moved_archives(self) -> None:
         if any(route.destination not in self._places for route in self.routes.values()):
             follow_moved_archives(self._config, self._ledger, self.feed)
-            self.routes = {route.id: route for route in routes_of(self._ledger, self.feed)}
+        self._read_routes()  # Another run may have added one.
+
+    def open_quarantine(self) -> None:
+        """A feed that sends no rejects there has no route to it until a file is withdrawn."""
+        feed = self.feed
+        if not self.route_to(feed.withdrawn_to):
+            self._ledger.routes.add(
+                feed.name, feed.source.location, feed.withdrawn_to.location, one_off=feed.is_one_off
+            )
+            self._read_routes()
 
     def route_to(self, target: Store) -> int:
         """Give the route that deliveries are recorded under."""
@@ -101,6 +123,20 @@ class Catalog:
     def recorded(self, date: dt.date) -> list[File]:
         """List a date's files by the ledger alone."""
         return self._files(self._rows(date))
+
+    def withdrawn(self, date: dt.date) -> list[Recorded]:
+        return self._ledger.files.archived(self.routes, date, only_moved=True)
+
+    def mark_gone(self, row: Recorded, how: Literal["moved", "pruned"]) -> None:
+        """Record that a copy is taken away. It is deleted after that, by this run or the next."""
+        place = self.routes[row.route].destination
+        self._ledger.repairs.mark_gone([one.id for one in self.routes.values() if one.destination == place], row, how)
+        self._ledger.repairs.queue_removals([row.id])
+
+    def still_held(self, rows: Iterable[Recorded]) -> tuple[Recorded, ...]:
+        """Leave out withdrawn files whose bytes we no longer have: a source may go only if they are somewhere."""
+        pairs = ((row, self._ledger.repairs.successor(row)) for row in rows)
+        return tuple(row for row, now in pairs if row.gone != "moved" or self.store_of(now).stat(now.path))
 
     def repeats(self, date: dt.date) -> list[Recorded]:
         """List what came for a date, and was an earlier date's file again."""
@@ -139,17 +175,27 @@ class Catalog:
         dates |= {dt.date.fromisoformat(row.date) for row in traced if isinstance(row, Recorded)}
         return sorted(dates)
 
-    def adopt(self, day: Day, run: Callable[[], int]) -> Day:
-        """Hash and record a day's unrecorded files. `run` gives the id to record them under."""
+    def adopt(self, day: Day, run: Callable[[], int], on_read: Callable[[int], None], *, done: bool = False) -> Day:
+        """Hash and record a day's unrecorded files. `run` gives the id to record them under.
+
+        With `done`, the steps have had them.
+        """
         if not day.unrecorded or self._ledger.database.read_only:
             return day
-        for rows in in_chunks(self._adoption.hashed(day.unrecorded), 1000):
+        for rows in in_chunks(self._adoption.hashed(day.unrecorded, on_read), 1000):
             with self._ledger.transaction():
                 run_id = run()
                 self._ledger.files.add([replace(row, run=run_id) for row in rows])
-                if self.feed.steps:
+                if done:
+                    self.mark_adopted_done(day.date)
+                elif self.feed.steps:
                     self._ledger.follow_ups.add(self.feed.name, "steps", [str(day.date)], self._ledger.files.last_id())
         return self.refreshed(day)
+
+    def mark_adopted_done(self, date: dt.date) -> None:
+        rows = [row.id for row in self._rows(date) if row.outcome == "adopted"]
+        for step in self.feed.steps:
+            self._ledger.steps.add(self.feed.name, step.key, date, rows, None)
 
     def refreshed(self, day: Day) -> Day:
         """Give a day as the ledger has it now, without listing the archive again."""
@@ -182,11 +228,14 @@ class Catalog:
 
     @cached_property
     def _places(self) -> set[str]:
-        return {target.location for target in self.feed.targets}
+        return {self.feed.destination.location, self.feed.withdrawn_to.location}
 
     @cached_property
     def _adoption(self) -> Adoption:
         return Adoption(self._config, self.feed, self.route_to(self.feed.destination), self._clock)
+
+    def _read_routes(self) -> None:
+        self.routes = {route.id: route for route in routes_of(self._ledger, self.feed)}
 
     def _rows(self, date: dt.date) -> list[Recorded]:
         rows = [row for some in self._pretended.values() for row in some if row.date == str(date)]
@@ -245,7 +294,9 @@ class Catalog:
     def _with_losses(self, day: Day, listed: Collection[str], here: Collection[int]) -> Day:
         """A file that was not listed may lie in an earlier archive, under an earlier layout, or have come since."""
         unseen = [
-            row for file in day.files if (row := file.current).id and not (row.route in here and row.path in listed)
+            row
+            for file in day.files
+            if (row := file.current).id and not row.gone and not (row.route in here and row.path in listed)
         ]
         lost = {row.id: store for row in unseen if (store := self.store_of(row)).stat(row.path) is None}
         for store in set(lost.values()):

@@ -24,6 +24,10 @@ class File(Struct, gc=False):
     """The ledger has it, and the archive does not."""
 
     @property
+    def is_pruned(self) -> bool:
+        return self.current.gone == "pruned"
+
+    @property
     def first_delivered(self) -> float:
         return min(row.time for row in self.versions)
 
@@ -37,7 +41,7 @@ def current_files(rows: Iterable[Recorded], same_file: SameFile, selection: Sele
     """`rows` are one date's, in the order in which they were recorded. The files are in order of key."""
     files: dict[Hashable, File] = {}
     keys: dict[str, str] = {}
-    for row in rows:
+    for row in (row for row in rows if row.gone != "moved"):
         key, fields = row.path if same_file.adds else row.name or "", fields_of(row, selection)
         if same_file.adds:  # What a writer added after delivery is in one file with what came before.
             key = keys[row.path] = keys.get(versioned(row.name or "", row.grew_from), key) if row.grew_from else key

@@ -29,17 +29,18 @@ def identify_feeds(config: Config, ledger: Ledger) -> list[str]:
 def routes_of(ledger: Ledger, feed: Feed) -> list[Route]:
     """A one-off feed's name is only its folder's, which two senders may share."""
     if feed.is_one_off:
-        return _between_its_places(ledger, feed)
+        places = (feed.destination.location, feed.withdrawn_to.location)
+        return [route for route in ledger.routes.having("source", feed.source.location) if route.destination in places]
     return [route for route in ledger.routes.having("feed", feed.name) if not route.one_off]
 
 
 def follow_moved_archives(config: Config, ledger: Ledger, feed: Feed) -> None:
     """Where a destination has changed, look whether the files went along. If not, they still count where they are."""
-    here = {target.location for target in feed.targets}
+    here = {feed.destination.location, feed.withdrawn_to.location}
     for route in routes_of(ledger, feed):
         if route.destination not in here and (sample := ledger.files.latest(route.id, _SAMPLE)):
-            target = feed.quarantine if sample[0].is_reject else feed.destination
-            if target and (found := _count_held(target, sample)):
+            target = feed.withdrawn_to if sample[0].is_reject else feed.destination
+            if found := _count_held(target, sample):
                 with contextlib.closing(open_earlier(config, feed, route.destination)) as earlier:
                     if found >= _count_held(earlier, sample):
                         ledger.routes.move([route.id], target.location)

@@ -38,14 +38,13 @@ def remember_mount(ledger: Ledger, store: Store) -> None:
             return
 
 
-def require_reachable(feed: Feed, ledger: Ledger | None, on_store: Callable[[str], None] = lambda place: None) -> None:
+def require_reachable(feed: Feed, ledger: Ledger, on_store: Callable[[str], None] = lambda place: None) -> None:
     """Raise unless the feed's places are there. `on_store` hears of each before it is asked, as it may hang."""
     if feed.broken:
         raise PluginError(feed.broken)
     for store in (store for store in (feed.source, *feed.targets) if store.local_path):
         on_store(store.location)
-        if ledger:
-            require_mounted(ledger, store)
+        require_mounted(ledger, store)
         with contextlib.suppress(OSError):  # Whoever uses it says what is wrong. Here it only has to answer.
             os.statvfs(store.location)
     if feed.check_places:

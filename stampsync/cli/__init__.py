@@ -7,12 +7,24 @@ from typing import Any
 
 import click
 
-COMMANDS = ("once", "watch", "status", "log", "verify", "inspect", "init", "check", "demo", "plugins")
+GROUPS = {
+    "Move files": ("once", "watch"),
+    "Look": ("status", "log", "verify", "inspect", "wait"),
+    "Put things right": ("withdraw", "release", "redate", "excuse", "rerun", "adopt", "prune"),
+    "Set up": ("init", "check", "demo", "plugins"),
+}
+COMMANDS = tuple(name for names in GROUPS.values() for name in names)
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in GROUPS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", one.get_short_help_str(80)) for name, one in commands if one])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:

@@ -49,16 +49,10 @@ def log(
         query.follow_moved_archives()
         search = LogSearch(query, pattern, query.dates(date, to), run)
         query.require_ledger()
-        rows = (
-            partial(search.latest, with_checksums=manifest or as_json)
-            if latest
-            else search.archived
-            if manifest
-            else search.arrivals
-        )
-        report = LogReport(query, rows())
+        files = partial(search.latest, with_checksums=manifest or as_json) if latest else search.archived
+        report = LogReport(query, files() if latest or manifest else search.with_operations())
         if manifest:
-            search.check_one_algorithm(rows)
+            search.check_one_algorithm(files)
             lines = write(report.manifest())
         elif as_json:
             lines = write(report.json())

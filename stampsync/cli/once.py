@@ -1,4 +1,5 @@
 import gc
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -57,11 +58,11 @@ def once(
         from stampsync.report.metrics import Metrics
 
         metrics = Metrics(metrics_file)
-    stop = options.stop_on_signals()
+    stop = options.stop_on_signals(threading.Event())
     allow_many_descriptors()
     gc.freeze()  # Or else each collection walks all that has been imported.
     with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
-        console.introduce(config)
+        console.introduce(config, Choice(**choice))
         run = Run(
             config, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace, observer=console, stop=stop
         )

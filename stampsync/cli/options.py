@@ -71,8 +71,8 @@ def queue_signals(*numbers: int) -> queue.SimpleQueue[int]:
     return received
 
 
-def stop_on_signals() -> threading.Event:
-    stop, signals = threading.Event(), queue_signals(signal.SIGTERM, signal.SIGINT)
+def stop_on_signals(stop: threading.Event) -> threading.Event:
+    signals = queue_signals(signal.SIGTERM, signal.SIGINT)
 
     def relay() -> None:
         signals.get()

@@ -59,7 +59,7 @@ def watch(
     allow_many_descriptors()
 
     def start(config: Config) -> Service:
-        console.introduce(config, watching=True)
+        console.introduce(config, Choice(**choice), watching=True)
         ledger = Ledger(config.state, patience=config.patience)
         return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
 

@@ -91,7 +91,9 @@ class Builder(Struct, kw_only=True):
             same_file=SameFile(same_file, roster, shape.resend == "adds"),
             source=source,
             destination=destination,
-            quarantine=quarantine,
+            quarantine=quarantine if shape.on_reject == "quarantine" else None,
+            withdrawn_to=quarantine,
+            retain=setting("retain", parse_duration),
             requires=setting("requires", lambda places: [self._required(place, shape) for place in listed(places)])
             or (),
             selection=selection,
@@ -178,17 +180,16 @@ class Builder(Struct, kw_only=True):
         rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
         return Settings(rest, self.folder, other_keys=ours)
 
-    def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store | None]:
+    def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store]:
         with within("source"):
             source = self._store(shape.source, "source", shape.source_options)
         with within("destination"):
             destination = self._store(shape.destination, "destination", shape.destination_options)
             check_target(destination, source, self.paths)
-        if shape.on_reject != "quarantine":
-            return source, destination, None
         with within("quarantine"):
             quarantine = self._store(shape.quarantine, "destination", _options_for(shape.quarantine, shape))
-            check_target(quarantine, source, self.paths)
+            if shape.on_reject == "quarantine":
+                check_target(quarantine, source, self.paths)
         return source, destination, quarantine
 
     def _store(self, place: str, role: Literal["source", "destination"], options: Mapping[str, Any]) -> Store:
@@ -235,6 +236,8 @@ def _unique(name: str, taken: Collection[str]) -> str:
 def _check_agreement(feed: Feed, shape: FeedSettings) -> None:
     if feed.max_size is not None and feed.max_size < feed.min_size:
         raise ConfigError("max_size is below min_size, so every file would be rejected")
+    if feed.retain is not None and feed.retain < 86_400:
+        raise ConfigError('retain: it must be a day or more, such as "90d"')
     after, before = feed.modified_after, feed.modified_before
     if isinstance(after, dt.datetime) and isinstance(before, dt.datetime) and after >= before:
         raise ConfigError("modified_after is not earlier than modified_before, so no file could be taken")

@@ -91,7 +91,12 @@ class Folders:
         selection = replace(feed.selection, own_paths=own_paths_in(source, self._own_paths, self._real))
         self._lineages[feed.name] = self._real.lineage(source)
         return replace(
-            feed, source=source, destination=destination, quarantine=next(iter(quarantine), None), selection=selection
+            feed,
+            source=source,
+            destination=destination,
+            quarantine=next(iter(quarantine), None),
+            withdrawn_to=next(iter(quarantine), None) or resolved(feed.withdrawn_to),
+            selection=selection,
         )
 
 

@@ -59,6 +59,9 @@ class Feed(Struct, kw_only=True):
     source: Store
     destination: Store
     quarantine: Store | None
+    withdrawn_to: Store
+    """The quarantine, whether or not rejects go there."""
+    retain: float | None
     requires: Sequence[tuple[Store, str]]
     selection: Selection
     layout: Layout
@@ -120,7 +123,7 @@ class Config(Struct, kw_only=True, dict=True):
         return {
             str(self.state),
             str(self.path),
-            *(one.location for feed in feeds for one in (feed.source, *feed.targets)),
+            *(one.location for feed in feeds for one in (feed.source, feed.destination, feed.withdrawn_to)),
         }
 
     @cached_property
@@ -132,5 +135,5 @@ class Config(Struct, kw_only=True, dict=True):
 
     def close(self) -> None:
         for feed in self.feeds:
-            for store in (feed.source, *feed.targets, *(store for store, _ in feed.requires)):
+            for store in (feed.source, feed.destination, feed.withdrawn_to, *(store for store, _ in feed.requires)):
                 store.close()

@@ -38,6 +38,7 @@ class FeedSettings(Struct):
     modified_before: Any = None
     on_reject: Literal["leave", "quarantine", "delete"] = "leave"
     quarantine: Text = "quarantine"
+    retain: str | int | float | None = None
     keep_source: bool = False
     settle: str | int | float | None = None
     marker: Text | None = None

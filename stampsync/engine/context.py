@@ -12,7 +12,7 @@ from stampsync.catalog import Catalog, Day, identify_feeds
 from stampsync.config import Config, Feed
 from stampsync.engine.waits import Gate, Progress
 from stampsync.ledger import Ledger
-from stampsync.local.lock import short_id, take_turn
+from stampsync.local.lock import Stopped, short_id, take_turn
 from stampsync.plugin import Event, EventName, counted, explain, redact
 from stampsync.rules.dates import Dates
 
@@ -42,6 +42,7 @@ class Run:
         strict: bool = False,
         replace: bool = False,
         watching: bool = False,
+        command: str = "once",
         observer: Observer | None = None,
         stop: threading.Event | None = None,
         clock: Callable[[], float] = time.time,
@@ -52,7 +53,7 @@ class Run:
         self.name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(self.started))}-{os.urandom(3).hex()}"
         self.is_strict, self.may_replace = strict, replace
         self.movers, self.steppers = Gate(), Gate()
-        self.has_stuck_threads = False
+        self._command, self.has_stuck_threads = command, False
         for note in identify_feeds(config, ledger):
             self.observer.note(note)
         self._catalogs = {feed.name: Catalog(config, ledger, feed, clock) for feed in config.feeds}
@@ -63,18 +64,27 @@ class Run:
             user = pwd.getpwuid(os.geteuid()).pw_name
         except KeyError:
             user = str(os.geteuid())
-        return self.ledger.run(self.name, self.started, "watch" if self.watching else "once", user, os.uname().nodename)
+        return self.ledger.run(
+            self.name, self.started, "watch" if self.watching else self._command, user, os.uname().nodename
+        )
 
     def catalog(self, feed: Feed) -> Catalog:
         return self._catalogs[feed.name]
 
-    def adopt(self, feed: Feed, day: Day, progress: Progress) -> Day:
+    def adopt(self, feed: Feed, day: Day, progress: Progress, *, done: bool = False) -> Day:
         """Record what the archive has of a date and the ledger lacks."""
-        if day.unrecorded and not self.dry_run:
+
+        def on_read(size: int) -> None:
+            if self.stop.is_set():
+                raise Stopped("the run was stopped")
+            progress.beat()
+            self.observer.advanced(size)
+
+        if day.unrecorded and not self.dry_run and self._command != "adopt":
             found = counted(len(day.unrecorded), "file")
             self.observer.note(f"{feed.name}: adopting {found} of {day.date}, which the ledger did not know")
-        progress.beat(extra_seconds=sum(reading_time(feed, row.size) for row in day.unrecorded))
-        return self.catalog(feed).adopt(day, self.ledger_id)
+            self.observer.planned(sum(row.size for row in day.unrecorded))
+        return self.catalog(feed).adopt(day, self.ledger_id, on_read, done=done)
 
     def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
         """Take turns with other runs that share the ledger."""

@@ -5,10 +5,12 @@ from typing import Self
 
 from stampsync.ledger.database import Database
 from stampsync.ledger.files import Files
-from stampsync.ledger.follow_ups import FollowUps, Outbox, Rosters, StepResults
+from stampsync.ledger.follow_ups import FollowUps, Outbox, StepResults
 from stampsync.ledger.history import History
 from stampsync.ledger.places import Places
 from stampsync.ledger.problems import Problems
+from stampsync.ledger.repairs import Repairs
+from stampsync.ledger.rosters import Rosters
 from stampsync.ledger.routes import Routes
 from stampsync.ledger.sidecars import SidecarUses
 from stampsync.local.lock import PATIENCE
@@ -28,6 +30,7 @@ class Ledger:
         self.sidecar_uses = SidecarUses(database)
         self.routes = Routes(database)
         self.history = History(database)
+        self.repairs = Repairs(database)
         self.rosters = Rosters(database)
         self.steps = StepResults(database)
 

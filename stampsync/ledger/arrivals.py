@@ -10,7 +10,7 @@ from stampsync.ledger.database import decoded
 from stampsync.plugin import to_json
 from stampsync.rules.names import versioned
 
-Outcome = Literal["delivered", "duplicate", "repeated", "adopted", "quarantined", "deleted"]
+Outcome = Literal["delivered", "duplicate", "repeated", "adopted", "quarantined", "withdrawn", "deleted"]
 """`repeated` is a duplicate of any earlier delivery, by its path, bytes and mtime. It never makes a file current."""
 
 
@@ -32,6 +32,7 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     modified_ns: int | None = None
     came_for: str | None = None
     grew_from: int | None = None
+    taken_from: int | None = None
 
     @property
     def path(self) -> str:
@@ -40,7 +41,7 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def is_reject(self) -> bool:
-        return self.outcome in ("quarantined", "deleted")
+        return self.outcome in ("quarantined", "withdrawn", "deleted")
 
 
 class Recorded(Arrival):
@@ -52,6 +53,7 @@ class Recorded(Arrival):
     time: float = 0
     removed_time: float | None = None
     removed_run: int | None = None
+    gone: Literal["moved", "pruned"] | None = None
 
 
 def storable_time(nanoseconds: int) -> int | None:

@@ -97,10 +97,11 @@ class Files:
                   WHERE {on_routes(routes)} AND outcome != 'repeated' AND name IN (...) ORDER BY name, id"""
         return list(starmap(Recorded, self._db.rows_among(sql, among=list(dict.fromkeys(names)))))
 
-    def archived(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
+    def archived(self, routes: Collection[int], date: dt.date, *, only_moved: bool = False) -> list[Recorded]:
         """Oldest first."""
+        chosen = f"{ARCHIVED} AND gone = 'moved'" if only_moved else ARCHIVED
         sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_date
-                  WHERE {on_routes(routes)} AND date = ? AND {ARCHIVED} ORDER BY id"""
+                  WHERE {on_routes(routes)} AND date = ? AND {chosen} ORDER BY id"""
         return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
     def sent_as(self, routes: Collection[int], sent: Sequence[tuple[int, str]]) -> list[Recorded]:
@@ -122,7 +123,7 @@ class Files:
     def latest(self, route: int, count: int) -> list[Recorded]:
         """List some copies of the route's latest dates."""
         sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_date
-                  WHERE route = ? AND name IS NOT NULL ORDER BY date DESC, id DESC LIMIT ?"""
+                  WHERE route = ? AND name IS NOT NULL AND gone IS NULL ORDER BY date DESC, id DESC LIMIT ?"""
         return list(starmap(Recorded, self._db.rows(sql, route, count)))
 
 

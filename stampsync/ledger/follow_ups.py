@@ -32,61 +32,26 @@ class FollowUps:
         self._db.rows(sql, feed, task, str(date), last_file)
 
 
-class Rosters:
-    def __init__(self, database: Database) -> None:
-        self._db = database
-
-    def last_check(self, feed: str) -> float | None:
-        rows = self._db.rows("SELECT time FROM roster_checks WHERE feed = ?", feed)
-        return rows[0][0] if rows else None
-
-    def mark_checked(self, feed: str, time: float) -> None:
-        self._db.rows("INSERT OR REPLACE INTO roster_checks VALUES (?, ?)", feed, time)
-
-    def missing(self, feed: str, date: dt.date) -> set[tuple[str, ...]]:
-        rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))
-        return {tuple(key.split("/")) if key else () for (key,) in rows}
-
-    def forget_reports_after(self, feed: str, time: float, today: dt.date) -> set[dt.date]:
-        """Drop what a run with a fast clock reported missing. Give its dates."""
-        where, values = "WHERE feed = ? AND (time > ? OR date > ?)", (feed, time, str(today))
-        dates = self._db.rows(f"SELECT DISTINCT date FROM missing {where}", *values)
-        if dates:
-            self._db.allow_changes("missing")
-            self._db.rows(f"DELETE FROM missing {where}", *values)
-        return {dt.date.fromisoformat(date) for (date,) in dates}
-
-    def count_missing(self, feed: str, since: dt.date) -> int:
-        return int(self._db.rows("SELECT count(*) FROM missing WHERE feed = ? AND date >= ?", feed, str(since))[0][0])
-
-    def update(
-        self,
-        feed: str,
-        date: dt.date,
-        missing: Iterable[tuple[str, ...]],
-        settled: Iterable[tuple[str, ...]],
-        time: float,
-    ) -> None:
-        day = str(date)
-        self._db.insert(
-            "INSERT OR IGNORE INTO missing VALUES ...", [(feed, day, "/".join(key), time) for key in missing]
-        )
-        sql = "DELETE FROM missing WHERE feed = ? AND date = ? AND key IN (...)"
-        self._db.rows_among(sql, feed, day, among=["/".join(key) for key in settled])
-
-
 class StepResults:
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def of(self, feed: str, step: str, date: dt.date) -> dict[int, str | None]:
-        """Map each file that the step has dealt with to why it is parked, or None if it is done."""
+        """Map each file that the step has dealt with to why it is parked, or None if it is done.
+
+        A file that was withdrawn is there under its negative id, once the step has heard of that.
+        """
         sql = "SELECT file, parked FROM step_results WHERE feed = ? AND step = ? AND date = ?"
         return dict(self._db.rows(sql, feed, step, str(date)))
 
     def add(self, feed: str, step: str, date: dt.date, files: Iterable[int], parked: str | None) -> None:
         rows = [(feed, step, str(date), file, parked) for file in files]
         self._db.insert("INSERT OR REPLACE INTO step_results VALUES ...", rows)
+
+    def forget(self, feed: str, step: str, date: dt.date, *, parked_too: bool = True) -> None:
+        """Have the step offered the date's files again."""
+        sql = "DELETE FROM step_results WHERE feed = ? AND step = ? AND date = ? AND file > 0"
+        self._db.rows(sql if parked_too else f"{sql} AND parked IS NULL", feed, step, str(date))
 
     def unpark(self, feed: str, date: str) -> None:
         self._db.rows("DELETE FROM step_results WHERE feed = ? AND date = ? AND parked IS NOT NULL", feed, date)

@@ -33,6 +33,27 @@ CREATE TABLE source_notes (
     PRIMARY KEY (feed, kind, path)
 ) WITHOUT ROWID;
 
+CREATE TABLE removals (file INTEGER PRIMARY KEY);
+
+CREATE TABLE operations (
+    id INTEGER PRIMARY KEY,
+    feed TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    time REAL NOT NULL,
+    event TEXT NOT NULL,
+    date TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    reason TEXT
+);
+
+CREATE TABLE excuses (
+    feed TEXT NOT NULL,
+    date TEXT NOT NULL,
+    key TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (feed, date, key)
+) WITHOUT ROWID;
+
 ALTER TABLE missing ADD time REAL NOT NULL DEFAULT 0;
 ALTER TABLE intents RENAME COLUMN receipts TO arrivals;
 ALTER TABLE releases RENAME TO sidecar_uses;
@@ -42,6 +63,8 @@ CREATE INDEX sidecar_uses_by_source ON sidecar_uses (route, source);
 ALTER TABLE files ADD modified_ns INTEGER;
 ALTER TABLE files ADD came_for TEXT;
 ALTER TABLE files ADD grew_from INTEGER;
+ALTER TABLE files ADD taken_from INTEGER;
+ALTER TABLE files ADD gone TEXT;
 -- A local identity was INODE:SIZE:NANOSECONDS, and an SFTP one file:SIZE:SECONDS.
 UPDATE files
 SET modified_ns = CAST(substr(identity, instr(identity, ':') + length(size) + 2) AS INTEGER)
@@ -50,3 +73,4 @@ WHERE identity GLOB '*:[0-9]*:[0-9]*';
 CREATE INDEX files_by_mtime ON files (modified_ns, source) WHERE outcome IN ('delivered', 'duplicate');
 CREATE INDEX files_adopted ON files (modified_ns) WHERE outcome = 'adopted';
 CREATE INDEX files_repeated ON files (came_for) WHERE came_for IS NOT NULL;
+CREATE INDEX files_taken ON files (taken_from) WHERE taken_from IS NOT NULL;

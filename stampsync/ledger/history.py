@@ -13,8 +13,8 @@ from stampsync.ledger.files import ARCHIVED, COLUMNS
 from stampsync.ledger.routes import on_routes
 
 _PAGE = 2000
-_BROUGHT = "outcome IN ('delivered', 'adopted')"
-_REJECTED = "outcome IN ('quarantined', 'deleted')"
+_BROUGHT = "outcome IN ('delivered', 'adopted') AND gone IS NOT 'moved'"
+_REJECTED = "outcome IN ('quarantined', 'deleted') AND gone IS NULL"
 _OF_RUN = """SELECT id FROM files WHERE run = ?
              UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
 
@@ -60,7 +60,13 @@ class History:
             for arrival in arrivals if name else ():
                 if arrival.outcome not in ("duplicate", "repeated") or arrival.version not in versions:
                     versions[arrival.version] = arrival
-            yield from versions.values()
+            yield from (arrival for arrival in versions.values() if not arrival.gone)
+
+    def set_aside(self, routes: Collection[int]) -> list[Recorded]:
+        """List the copies in quarantine."""
+        sql = f"""SELECT {COLUMNS} FROM files WHERE {on_routes(routes)}
+                  AND outcome IN ('quarantined', 'withdrawn') AND gone IS NULL ORDER BY id"""
+        return list({(row.route, row.path): row for row in starmap(Recorded, self._db.rows(sql))}.values())
 
     def algorithms(self, search: Search) -> list[str]:
         where, values = _where(search)
@@ -70,7 +76,7 @@ class History:
     def size(self, search: Search) -> int | None:
         """Add up the bytes that were stored, or give None if no row is found."""
         where, values = _where(search)
-        sql = f"SELECT sum(size * (outcome IN ('delivered', 'adopted', 'quarantined'))) FROM files {where}"
+        sql = f"SELECT sum(size * (outcome IN ('delivered', 'adopted', 'quarantined', 'withdrawn') AND gone IS NULL)) FROM files {where}"
         size: int | None = self._db.rows(sql, *values)[0][0]
         return size
 

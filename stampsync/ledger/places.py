@@ -16,6 +16,7 @@ class Places:
         self._db.insert("INSERT OR IGNORE INTO mounts VALUES ...", [(point,)])
 
     def forget_mount(self, point: str) -> None:
+        self._db.allow_changes("mounts")
         self._db.rows("DELETE FROM mounts WHERE point = ?", point)
 
     def notes(self, feed: str, kind: str) -> dict[str, tuple[str, str]]:

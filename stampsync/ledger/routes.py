@@ -18,6 +18,8 @@ _KEYED_BY_FEED = (
     "step_results",
     "outbox",
     "source_notes",
+    "operations",
+    "excuses",
 )
 
 

@@ -57,7 +57,9 @@ CREATE TABLE files (
     removed_run INTEGER,       -- NULL if it was found to be gone
     modified_ns INTEGER,       -- the mtime that the sender gave it
     came_for TEXT,             -- the date that a repeat would have had as a new file
-    grew_from INTEGER          -- the version that it was before its writer went on
+    grew_from INTEGER,         -- the version that it was before its writer went on
+    taken_from INTEGER,        -- the row whose copy a person moved here; 0 for a reject in the source
+    gone TEXT                  -- moved or pruned, if its copy was taken away on purpose
 );
 CREATE INDEX files_by_date ON files (route, date);
 CREATE INDEX files_by_name ON files (name);
@@ -68,6 +70,7 @@ CREATE INDEX files_unremoved ON files (route, source) WHERE removed_time IS NULL
 CREATE INDEX files_by_mtime ON files (modified_ns, source) WHERE outcome IN ('delivered', 'duplicate');
 CREATE INDEX files_adopted ON files (modified_ns) WHERE outcome = 'adopted';
 CREATE INDEX files_repeated ON files (came_for) WHERE came_for IS NOT NULL;
+CREATE INDEX files_taken ON files (taken_from) WHERE taken_from IS NOT NULL;
 
 -- Which version of a marker or checksum file let which file go.
 CREATE TABLE sidecar_uses (
@@ -92,6 +95,29 @@ CREATE TABLE source_notes (
     version TEXT NOT NULL,
     note TEXT NOT NULL,
     PRIMARY KEY (feed, kind, path)
+) WITHOUT ROWID;
+
+-- Copies that are recorded as gone, and have yet to be deleted.
+CREATE TABLE removals (file INTEGER PRIMARY KEY);
+
+-- What people did that moved no file.
+CREATE TABLE operations (
+    id INTEGER PRIMARY KEY,
+    feed TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    time REAL NOT NULL,
+    event TEXT NOT NULL,
+    date TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    reason TEXT
+);
+
+CREATE TABLE excuses (
+    feed TEXT NOT NULL,
+    date TEXT NOT NULL,
+    key TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (feed, date, key)
 ) WITHOUT ROWID;
 
 -- What is wrong now, so that only a change is announced.

@@ -1,6 +1,7 @@
 """The config and the ledger, opened only to be asked."""
 
 import contextlib
+import datetime as dt
 import time
 from collections.abc import Iterable
 from functools import cache
@@ -46,7 +47,7 @@ class Query:
         """A store that never answered is still at work on another thread, and closing it would hang."""
         self._closing.pop_all()
 
-    def dates(self, first: str | None, last: str | None) -> Dates | None:
+    def dates(self, first: dt.date | str | None, last: dt.date | str | None) -> Dates | None:
         return Dates.parse(first, last, self.config.calendar.today(self.now))
 
     def explain(self, error: BaseException) -> str:

@@ -77,10 +77,6 @@ class ExpectedFiles:
         by_landing = row.changed_ns and not (self._feed.marker or self._feed.checksum_file)
         return min(row.time, (row.changed_ns or 0) / 1e9) if by_landing else row.time
 
-    def _excuses(self, date: dt.date) -> Mapping[Key, str]:
-        """Give the expected files that need not come on this date, each with its reason."""
-        return {}
-
     def _day(self, found: catalog.Day) -> Day:
         history, routes, date = self._query.history, self._catalog.routes, found.date
         files, size, rejects = history.volume(routes, date)
@@ -89,7 +85,7 @@ class ExpectedFiles:
             date, self._feed.calendar.deadline(date), files, size, ["pending"] * len(self.keys), [None] * len(self.keys)
         )
         if self._feed.roster:
-            self._mark_arrivals(day, found.held)
+            self._mark_arrivals(day, found.arrived)
         if self._feed.roster and "pending" in day.states:
             self._mark_excused(day)
             self._mark_absent(day)
@@ -113,7 +109,7 @@ class ExpectedFiles:
                 day.states[place] = "late" if time > late_after else "on_time"
 
     def _mark_excused(self, day: Day) -> None:
-        for key, reason in self._excuses(day.date).items():
+        for key, reason in self._query.ledger.rosters.excuses(self._feed.name, day.date).items():
             if (place := self._places.get(key)) is not None and day.states[place] == "pending":
                 day.states[place], day.reasons[place] = "excused", reason
 

@@ -1,8 +1,10 @@
 """Finding arrivals in the ledger by name, date and run."""
 
+import heapq
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from stampsync.catalog import Catalog, File
 from stampsync.catalog.files import current_files
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.history import Search
+from stampsync.ledger.repairs import Operation
 from stampsync.plugin import ConfigError
 from stampsync.query.context import Query
 from stampsync.rules.dates import Dates, days
@@ -56,6 +59,18 @@ class LogSearch:
 
     def arrivals(self) -> Iterator[Recorded]:
         return filter(self._matches, self._query.history.arrivals(self._search))
+
+    def with_operations(self) -> Iterator[Recorded | Operation]:
+        """Yield arrivals, and what people did, oldest first."""
+        feeds, run = {route.feed for route in self._query.routes}, self._search.run
+        operations = [
+            one
+            for one in self._query.ledger.repairs.operations(self._search.dates)
+            if one.feed in feeds
+            and run in (None, one.run)
+            and (not self._filter or self._filter.matches("", one.subject))
+        ]
+        return heapq.merge(self.arrivals(), operations, key=attrgetter("time"))
 
     def archived(self) -> Iterator[Recorded]:
         """Yield each file in the archives once, by name."""
@@ -108,6 +123,8 @@ class LogSearch:
             if not dates or dates[0] <= date <= dates[1]:
                 for file in current_files(ledger.files.archived(routes, date), SameFile(), Selection()):
                     place = self._query.all_routes[file.current.route].destination
+                    if file.is_pruned:
+                        continue
                     if "://" in place or os.path.exists(f"{place}/{file.current.path}"):
                         yield file
 

@@ -56,7 +56,7 @@ class FeedStatus:
         self._query, self._catalog, self._dates, self.feed, self.routes = query, catalog, dates, feed, catalog.routes
         self.last_date = query.history.last_date(self.routes)
         self.stuck: list[Stuck] = []
-        self._listing = Listing(feed)
+        self._listing = Listing(feed, query.ledger)
         self._compared: list[CatalogDay] = []
         self.tasks = self._at_source, self._at_archive = (
             BackgroundTask(self._listing.fill),
@@ -73,7 +73,11 @@ class FeedStatus:
         """Tell whether a due file is not in the archive, or a step has not taken one."""
         if self.counts.keys() & {"missing", "rejected"} or any(one.kind == "rejected" for one in self.stuck):
             return True
-        return any(one.subject.startswith("step ") and one.date in self.expected.days for one in self.stuck)
+        return any(map(self.holds_up, self.stuck))
+
+    def holds_up(self, one: Stuck) -> bool:
+        """Tell whether this keeps the chosen dates from being done."""
+        return one.kind == "unreachable" or (one.subject.startswith("step ") and one.date in self.expected.days)
 
     @cached_property
     def troubles(self) -> dict[str, int]:
@@ -190,7 +194,7 @@ def gather(query: Query, dates: Dates | None, last_days: int | None, seconds: fl
         query.leave_stores_open()
     for status in statuses:
         status.conclude(seconds)
-    _tell_strays_once(statuses, query.config.feeds)
+    _tell_strays_once(statuses, [*query.config.configured.values()])
     return statuses
 
 

@@ -54,7 +54,7 @@ class Stuck(Struct, gc=False):
 class Listing:
     """The first files of a source. It may be read while `fill` is still at work, or stuck, on another thread."""
 
-    def __init__(self, feed: Feed, ledger: Ledger | None = None) -> None:
+    def __init__(self, feed: Feed, ledger: Ledger) -> None:
         self._feed, self._ledger = feed, ledger
         self.scan = Scan(feed.source, feed.selection.enters)
         self.entries: list[Entry] = []
@@ -70,7 +70,7 @@ class Listing:
 class StuckFinder:
     def __init__(self, query: Query, catalog: Catalog, listing: Listing, days: Sequence[Day]) -> None:
         self._query, self._feed, self._days, self._now = query, catalog.feed, days, query.now
-        self._selector = Selector(query.ledger, catalog, query.now)
+        self._catalog, self._selector = catalog, Selector(query.ledger, catalog, query.now)
         self._is_whole = listing.is_whole and not listing.scan.unreadable
         self._entries, self._unreadable = list(listing.entries), dict(listing.scan.unreadable)
 
@@ -139,10 +139,13 @@ class StuckFinder:
         """A run may have been killed before its steps, or a step may be new."""
         ledger, feed = self._query.ledger, self._feed
         for step in feed.steps:
-            days = (day for day in self._days if day.date not in reported and not is_held_back(ledger, feed, step, day))
-            if dates := [day.date for day in days if untaken(ledger, feed, step, day)]:
-                span = f"--date {dates[0]}{f' --to {dates[-1]}' * (len(dates) > 1)}"
-                reason = f"it has not taken all files of {counted(len(dates), 'date')}; `once {span}` runs it"
+            days = (
+                day
+                for day in self._days
+                if day.date not in reported and not is_held_back(ledger, self._catalog, step, day)
+            )
+            if dates := [day.date for day in days if untaken(ledger, self._catalog, step, day)]:
+                reason = f"it has not taken all files of {dates[0]}{f' to {dates[-1]}' * (len(dates) > 1)}"
                 yield Stuck("behind", f"step {step.name}", reason, date=dates[-1])
 
     def _is_accounted_for(self, path: str) -> bool:

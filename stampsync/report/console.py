@@ -8,13 +8,14 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stampsync.config import Config
+from stampsync.config import Choice, Config, Feed
 from stampsync.engine.context import Observer
 from stampsync.plugin import Event, Summary, printable, to_json
 from stampsync.report.stderr import log
 
 _PROBLEMS = frozenset(["rejected", "failed", "missing"])
 _NEWS = _PROBLEMS | {"waiting", "pending", "late", "step", "parked"}
+_MENDED = _PROBLEMS | {"parked"}
 _MOST_OF_A_KIND = 20
 """Lines of `waiting` or `pending` without -v."""
 _BAR_AFTER_SECONDS = 1.0
@@ -69,12 +70,18 @@ class Console(Progress):
         self._here = f"{os.getcwd().rstrip('/')}/"
         self._lines: list[bytes] = []
         self._flushed = self._warned = 0.0
-        self._last_warning, self._names_feeds = "", False
+        self._last_warning = ""
+        self._feeds: dict[str, Feed] = {}
+        self._choice = Choice()
         self.last_pass: dict[str, float] = {}
 
-    def introduce(self, config: Config, *, watching: bool = False) -> None:
+    def follow(self, config: Config, choice: Choice) -> None:
+        """Learn whose events will come, and with which options their remedies must be run."""
+        self._feeds, self._choice = {feed.name: feed for feed in config.feeds}, choice
+
+    def introduce(self, config: Config, choice: Choice, *, watching: bool = False) -> None:
+        self.follow(config, choice)
         say, verb = (self.note, "watching ") if watching else (self.say, "")
-        self._names_feeds = len(config.feeds) > 1
         say(f"config: {config.path or 'none'}")
         for feed in config.feeds:
             fate = "sources are kept" if feed.keep_source else "sources are removed after delivery"
@@ -145,7 +152,12 @@ class Console(Progress):
                 self._print(f"more are {event.event}; -v lists them all")
             if self._routine[event.event] > _MOST_OF_A_KIND:
                 return
-        self._print(f"{printable(event.feed)}: {event.describe()}" if self._names_feeds else event.describe())
+        self._print(f"{printable(event.feed)}: {event.describe()}" if len(self._feeds) > 1 else event.describe())
+        if event.event in _MENDED and event.feed in self._feeds:
+            from stampsync.report.remedies import Remedies
+
+            for command in Remedies(self._feeds[event.feed], self._choice).for_event(event):
+                self._write(f"  to mend: {command}".encode(sys.stdout.encoding, "backslashreplace"))
 
     def _summarise(self, summary: Summary) -> None:
         if self._as_json:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from stampsync.ledger.arrivals import Recorded, unpack_fields
+from stampsync.ledger.repairs import Operation
 from stampsync.plugin import counted, printable, to_json
 from stampsync.query.context import Query
 from stampsync.report.stderr import log
@@ -12,29 +13,42 @@ from stampsync.report.text import nearby, tell_size, tell_time
 
 
 class LogReport:
-    def __init__(self, query: Query, arrivals: Iterable[Recorded]) -> None:
-        self._query, self._arrivals, self._calendar = query, arrivals, query.config.calendar
+    def __init__(self, query: Query, entries: Iterable[Recorded | Operation]) -> None:
+        self._query, self._entries, self._calendar = query, entries, query.config.calendar
+        self._arrivals = (one for one in entries if isinstance(one, Recorded))
 
     def text(self, *, verbose: bool) -> Iterator[str]:
         """A line for each arrival, and one for the removal of its source."""
-        for one in self._arrivals:
+        for one in self._entries:
+            if isinstance(one, Operation):
+                told = ", ".join(filter(None, (printable(one.reason or ""), self._who(one.run))))
+                yield f"{self._when(one.time)} {one.event:11} {nearby(one.subject)} for {one.date} ({told})"
+                continue
             source, run = nearby(self._source(one)), self._query.run(one.run)
             copy = f" -> {nearby(self._copy(one))}" if one.name else ""
-            details = [tell_size(one.size), verbose and one.checksum, one.reason, run and f"run {run.name}"]
+            details = [
+                tell_size(one.size),
+                verbose and one.checksum,
+                one.reason,
+                run and (f"run {run.name}" if one.taken_from is None else self._who(one.run)),
+            ]
             told = printable(", ".join(detail for detail in details if detail))
-            yield f"{self._when(one.time)} {_shown(one):11} {source}{copy} ({told})"
+            yield f"{self._when(one.time)} {self._shown(one):11} {source}{copy} ({told})"
             if not _was_removed(one):
                 continue
-            if one.removed_run and (run := self._query.run(one.removed_run)):
-                who = printable(f"by {run.user}@{run.host}, run {run.name}")
-                yield f"{self._when(one.removed_time or 0)} {'removed':11} {source} ({who})"
+            if one.removed_run:
+                yield f"{self._when(one.removed_time or 0)} {'removed':11} {source} ({self._who(one.removed_run)})"
             else:
                 yield f"{self._when(one.removed_time or 0)} {'gone':11} {source} (no run recorded its removal)"
 
     def json(self) -> Iterator[bytes]:
-        for one in self._arrivals:
+        for one in self._entries:
+            if isinstance(one, Operation):
+                what = {"feed": one.feed, "date": one.date, "subject": one.subject, "reason": one.reason}
+                yield to_json({"event": one.event, **self._act(one.time, one.run), **what})
+                continue
             record = {
-                "event": _shown(one),
+                "event": self._shown(one),
                 **self._act(one.time, one.run),
                 "feed": self._query.all_routes[one.route].feed,
                 "date": one.date,
@@ -69,6 +83,19 @@ class LogReport:
             line = "\\" * (escaped != path) + f"{one.checksum.partition(':')[2]}  {escaped}"
             yield printable(line) if on_terminal else os.fsencode(line)
 
+    def _shown(self, row: Recorded) -> str:
+        if row.taken_from is not None and not row.is_reject:
+            return (
+                "redated"
+                if row.taken_from and not self._query.ledger.files.get(row.taken_from).is_reject
+                else "released"
+            )
+        return "duplicate" if row.outcome == "repeated" else row.outcome
+
+    def _who(self, run_id: int) -> str:
+        run = self._query.run(run_id)
+        return printable(f"by {run.user}@{run.host}, run {run.name}") if run else ""
+
     def _act(self, time: float, run_id: int | None) -> dict[str, object]:
         run = self._query.run(run_id) if run_id else None
         who = {"run": run and run.name, "user": run and run.user, "host": run and run.host}
@@ -84,9 +111,5 @@ class LogReport:
         return f"{self._query.all_routes[arrival.route].destination.rstrip('/')}/{arrival.path}"
 
 
-def _shown(row: Recorded) -> str:
-    return "duplicate" if row.outcome == "repeated" else row.outcome
-
-
 def _was_removed(row: Recorded) -> bool:
-    return row.removed_time is not None and row.outcome != "adopted"
+    return row.removed_time is not None and row.outcome != "adopted" and not row.taken_from

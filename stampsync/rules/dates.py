@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -80,6 +81,15 @@ def path_date(path: str, last_year: int) -> dt.date | None:
         return date
     dates = [date for date in dates_in(path) if date.year <= last_year]
     return dates[0] if len(dates) == 1 else None
+
+
+def with_date(path: str, old: dt.date, new: dt.date, patterns: Iterable[str]) -> str:
+    """Spell another date wherever a path spells one, in a usual way or as a pattern does."""
+    own = [form for text in patterns for form in re.findall(r"\{date:([^}]*?)[-_. T]?(?:%H[^}]*)?\}", text)]
+    usual = [f"%Y{mark}%m{mark}%d" for mark in ("", *"-_./")]
+    for form in dict.fromkeys([*usual, *filter(lambda form: "%d" in form or "%j" in form, own)]):
+        path = re.sub(rf"(?<!\d){re.escape(format(old, form))}", format(new, form), path, flags=re.IGNORECASE)
+    return path
 
 
 def days(first: dt.date, last: dt.date) -> list[dt.date]:

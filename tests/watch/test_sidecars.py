@@ -110,12 +110,12 @@ def test_a_quick_sender_strands_no_file(site, serve):
     assert not site.files("landing")
 
 
-def test_a_folders_marker_releases_that_folder_alone(site, once):
+def test_a_folders_marker_releases_no_folder_beside_it(site, once):
     site.feed('marker = "_SUCCESS"')
-    for path in ("one/a.csv", "one/b.csv", "one/inner/c.csv", "one/_SUCCESS"):
+    for path in ("one/a.csv", "one/b.csv", "two/c.csv", "one/_SUCCESS"):
         site.land(path)
     assert sorted(once()) == ["delivered", "delivered", "waiting: its marker _SUCCESS has not come"]
-    assert list(site.files("landing")) == ["one/inner/c.csv"]
+    assert list(site.files("landing")) == ["two/c.csv"]
 
 
 def test_a_folders_marker_stays_for_a_file_that_is_left_but_releases_no_newer_one(site, once):

@@ -6,11 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stampsync.catalog import Day, File
+from stampsync.catalog.files import current_files
 from stampsync.catalog.locations import located
 from stampsync.config import Feed
 from stampsync.config.model import FeedStep
 from stampsync.engine.context import Run
+from stampsync.ledger.arrivals import Recorded
 from stampsync.plugin import Delivered, Job, Store
 from stampsync.rules.names import name_values
 
@@ -20,9 +24,9 @@ class Jobs:
         self._run, self._feed, self._catalog = run, feed, run.catalog(feed)
         self._rank = cache(self._find_rank)
 
-    def job(self, step: FeedStep, day: Day, files: Sequence[Delivered]) -> Job:
+    def job(self, step: FeedStep, day: Day, files: Sequence[Delivered], *, again: bool = False) -> Job:
         config, feed = self._run.config, self._feed
-        now = feed.calendar.local(max(file.current.time for file in day.files))
+        now = feed.calendar.local(max((file.current.time for file in day.files), default=self._run.clock()))
         former = {*feed.formerly, *self._run.ledger.routes.former_names(feed.name)}
         return Job(
             feed.name,
@@ -33,12 +37,20 @@ class Jobs:
             former_names=sorted(former.difference(config.configured)),
             other_feeds=config.configured.keys() - {feed.name},
             rank=self._rank,
+            patience=config.patience,
+            again=again,
         )
 
     def describe(self, day: Day) -> dict[int, Delivered]:
         """By row, each as new."""
         keys = {file.key for file in day.files}
-        return {file.current.id: self._describe(file, day.date, keys) for file in day.files}
+        return {file.current.id: self._describe(file, day.date, keys) for file in day.unpruned}
+
+    def describe_withdrawn(self, day: Day, rows: Sequence[Recorded], left: Sequence[Delivered]) -> list[Delivered]:
+        """Leave out those that an earlier version will replace."""
+        feed, keys = self._feed, {file.key for file in left}
+        gone = current_files([replace(row, gone=None) for row in rows], feed.same_file, feed.selection)
+        return [self._describe(file, day.date, keys) for file in gone if file.key not in keys]
 
     def _describe(self, file: File, date: dt.date, keys: set[str]) -> Delivered:
         feed, row, store = self._feed, file.current, self._catalog.store_of(file.current)

@@ -3,12 +3,14 @@
 import contextlib
 import datetime as dt
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from stampsync.catalog import Catalog, Day, File
 from stampsync.catalog.files import fields_of
 from stampsync.config import Feed
 from stampsync.engine.context import Run
 from stampsync.engine.waits import Progress
+from stampsync.ledger import Ledger
 from stampsync.plugin import Event, EventName
 from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
@@ -16,8 +18,12 @@ from stampsync.rules.roster import Key, Roster
 _CLOCK_SLACK, _WRONG_BY_YEARS = 300, 10 * 365 * 86_400
 
 
-def absent_keys(roster: Roster, files: Iterable[File]) -> list[Key]:
+def absent_keys(ledger: Ledger, feed: Feed, date: dt.date, files: Iterable[File]) -> list[Key]:
+    """List the expected files that are neither among these nor excused."""
+    if (roster := feed.roster) is None:
+        return []
     came = {roster.key(file.fields) for file in files if not file.is_lost}
+    came.update(ledger.rosters.excuses(feed.name, date))
     return [key for key in roster if key not in came]
 
 
@@ -26,6 +32,10 @@ def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key,
     reasons = {
         roster.key(fields_of(row, catalog.feed.selection)): f"{row.source} came, and is the file of {row.date} again"
         for row in catalog.repeats(day.date)
+    }
+    reasons |= {
+        roster.key(fields_of(row, catalog.feed.selection)): f"{row.path} was withdrawn"
+        for row in catalog.withdrawn(day.date)
     }
     lost = (file for file in day.files if file.is_lost)
     return reasons | {
@@ -53,6 +63,9 @@ class RosterCheck:
         ledger, name = self._run.ledger, self._feed.name
         dates = [date for date in sorted(ledger.follow_ups.due(name, "roster")) if ledger.rosters.missing(name, date)]
         yield from self._check_all(dates, self._run.clock(), only_late=True)
+
+    def of_dates(self, dates: Iterable[dt.date]) -> Iterator[Event]:
+        return self._check_all(sorted(filter(self._feed.calendar.expects_files, dates)), self._run.clock())
 
     def events(self, strays: Sequence[str]) -> Iterator[Event]:
         """`strays` are files in the source that are not the feed's, and may be near misses."""
@@ -109,7 +122,7 @@ class RosterCheck:
         if reported and date in touched:
             return True
         return self._is_overdue(date, now) and not reported.issuperset(
-            absent_keys(self._roster, self._catalog.recorded(date))
+            absent_keys(self._run.ledger, self._feed, date, self._catalog.recorded(date))
         )
 
     def _check_all(self, dates: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
@@ -121,13 +134,17 @@ class RosterCheck:
 
     def _check(self, day: Day, now: float, last_row: int, *, only_late: bool) -> list[Event]:
         run, feed, roster, date = self._run, self._feed, self._roster, day.date
-        absent, overdue = absent_keys(roster, day.files), self._is_overdue(date, now)
+        absent, overdue = absent_keys(run.ledger, feed, date, day.files), self._is_overdue(date, now)
         if not absent and not run.ledger.rosters.missing(feed.name, date):
             return []
         reasons, plain_reason = reasons_for_absence(self._catalog, roster, day), self._plain_reason(day, overdue)
 
         def event(name: EventName, key: Key) -> Event:
-            reason = None if name == "late" else self._reasons.get((date, key)) or reasons.get(key, plain_reason)
+            reason = (
+                None
+                if name == "late"
+                else self._reasons.get((date, key)) or reasons.get(key) or self._with_near_miss(plain_reason, date, key)
+            )
             return Event(name, run.name, feed.name, date, fields=roster.named(key), reason=reason, dry_run=run.dry_run)
 
         # One transaction, so that two runs cannot both announce the same change.
@@ -148,6 +165,16 @@ class RosterCheck:
                 run.ledger.rosters.update(feed.name, date, news, settled, now)
                 run.post([*(one for key, one in late.items() if key not in adopted), *news.values()])
         return [*late.values(), *(news if run.watching else events).values()]
+
+    def _with_near_miss(self, reason: str, date: dt.date, key: Key) -> str:
+        return f"{reason}; {miss}" if self._strays and (miss := self._near_misses.get((date, key))) else reason
+
+    @cached_property
+    def _near_misses(self) -> dict[tuple[dt.date, Key], str]:
+        from stampsync.rules.near_miss import near_misses
+
+        today = self._feed.calendar.today(self._run.clock())
+        return near_misses(self._strays, self._feed.selection.include, self._roster, today)
 
     def _plain_reason(self, day: Day, overdue: bool) -> str:
         calendar = self._feed.calendar

@@ -1,11 +1,11 @@
 """Running a feed's steps on what it has delivered."""
 
 import datetime as dt
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 
 from msgspec.structs import replace
 
-from stampsync.catalog import Day, File
+from stampsync.catalog import Catalog, Day
 from stampsync.config import Feed
 from stampsync.config.model import FeedStep
 from stampsync.engine.after.jobs import Jobs
@@ -14,6 +14,7 @@ from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
 from stampsync.engine.waits import Progress
 from stampsync.ledger import Ledger
+from stampsync.ledger.arrivals import Recorded
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, StampsyncError, explain, printable, redact
 from stampsync.rules.dates import days
@@ -21,24 +22,32 @@ from stampsync.rules.dates import days
 _ALL_STEPS = "steps"
 
 
-def untaken(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> list[File]:
-    """List the files that a step has not done, parked ones too."""
-    results = ledger.steps.of(feed.name, step.key, day.date)
-    return [file for file in day.files if results.get(file.current.id, "not offered") is not None]
+def untaken(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> list[int]:
+    """List the rows that a step has not done, parked ones too, and negated those whose withdrawal it has not heard of."""
+    results = ledger.steps.of(catalog.feed.name, step.key, day.date)
+    rows = [*(file.current.id for file in day.unpruned), *(-row.id for row in catalog.withdrawn(day.date))]
+    return [row for row in rows if results.get(row, "not offered") is not None]
 
 
-def is_held_back(ledger: Ledger, feed: Feed, step: FeedStep, day: Day) -> bool:
+def is_held_back(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> bool:
     """With `when = "complete"`, a step waits for the roster, and for the steps before it."""
-    if not step.when_complete or feed.roster is None:
+    feed = catalog.feed
+    if not step.when_complete:
         return False
     before = feed.steps[: feed.steps.index(step)]
-    return bool(absent_keys(feed.roster, day.files)) or any(untaken(ledger, feed, one, day) for one in before)
+    return bool(absent_keys(ledger, feed, day.date, day.files)) or any(
+        untaken(ledger, catalog, one, day) for one in before
+    )
 
 
 class Steps:
     """With `catch_up`, a step that is new or mended also gets today's files, and those that were parked."""
 
-    def __init__(self, run: Run, feed: Feed, progress: Progress, *, catch_up: bool = True) -> None:
+    def __init__(
+        self, run: Run, feed: Feed, progress: Progress, *, catch_up: bool = True, again: Collection[str] = ()
+    ) -> None:
+        """`again` has the keys of steps that were told to do their work anew."""
+        self._again = again
         self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
         self.must_retry = False
 
@@ -90,25 +99,29 @@ class Steps:
         # The ledger is read in this order, so that a file which comes meanwhile leaves its date due.
         due = follow_ups.due(feed.name, "steps").get(day.date)
         day = run.catalog(feed).refreshed(day)
-        files, retry = self._jobs.describe(day), False
+        files, withdrawn, retry = self._jobs.describe(day), run.catalog(feed).withdrawn(day.date), False
         with self._progress.watched(False):  # A step bounds its own waits.
-            for step in feed.steps if files or day.unreadable else ():
-                retry |= yield from self._step(step, day, files)
+            for step in feed.steps if files or day.unreadable or withdrawn else ():
+                retry |= yield from self._step(step, day, files, withdrawn)
         self.must_retry |= retry
         if retry and due is None:
             follow_ups.add(feed.name, "steps", [str(day.date)], 0)
         elif due is not None and not (retry or run.dry_run or run.stop.is_set()):
             follow_ups.finish(feed.name, "steps", day.date, due)
 
-    def _step(self, step: FeedStep, day: Day, files: dict[int, Delivered]) -> Generator[Event, None, bool]:
+    def _step(
+        self, step: FeedStep, day: Day, files: dict[int, Delivered], withdrawn: list[Recorded]
+    ) -> Generator[Event, None, bool]:
         """Return whether it has to be tried again."""
-        run = self._run
-        results = run.ledger.steps.of(self._feed.name, step.key, day.date)
-        parked = {row: reason for row, reason in results.items() if reason and row in files}
+        run, parked = self._run, {}
         try:
-            if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, self._feed, step, day)):
+            if withdrawn and not run.dry_run:
+                yield from self._undo(step, day, files, withdrawn)
+            results = run.ledger.steps.of(self._feed.name, step.key, day.date)
+            parked = {row: reason for row, reason in results.items() if reason and row in files}
+            if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, run.catalog(self._feed), step, day)):
                 offered = self._offer(step, day, files, results)
-                if any(file.new for file in offered.values()) or not files:
+                if any(file.new for file in offered.values()) or (day.unreadable and not files):
                     yield from self._run_step(step, day, offered, parked)
         except LedgerError:
             raise
@@ -122,6 +135,26 @@ class Steps:
             still_parked = [self._report_parked(step, day.date, reason, files[row]) for row, reason in parked.items()]
         yield from (replace(event, event="parked") for event in still_parked if run.is_strict)
         return False
+
+    def _undo(
+        self, step: FeedStep, day: Day, files: dict[int, Delivered], withdrawn: list[Recorded]
+    ) -> Iterator[Event]:
+        """Take withdrawn files out of what the step has made, and have it make that anew from what is left."""
+        steps, name = self._run.ledger.steps, self._feed.name
+        results = steps.of(name, step.key, day.date)
+        if not (unheard := [row for row in withdrawn if -row.id not in results]):
+            return
+        if step.step.can_undo:
+            if not step.step.per_file:
+                day.require_whole()
+            left = [file for row, file in files.items() if not results.get(row)]
+            job = self._jobs.job(step, day, left)
+            for done in step.step.withdraw(job, self._jobs.describe_withdrawn(day, unheard, left)):
+                yield self._done(step, job, done)
+        with self._run.ledger.transaction():
+            if step.step.can_undo:
+                steps.forget(name, step.key, day.date, parked_too=False)
+            steps.add(name, step.key, day.date, [-row.id for row in unheard], None)
 
     def _offer(
         self, step: FeedStep, day: Day, files: dict[int, Delivered], results: dict[int, str | None]
@@ -142,7 +175,10 @@ class Steps:
         run, feed = self._run, self._feed
         if not (step.step.per_file and offered):
             day.require_whole()
-        job, rows = self._jobs.job(step, day, list(offered.values())), {file.key: row for row, file in offered.items()}
+        job, rows = (
+            self._jobs.job(step, day, list(offered.values()), again=step.key in self._again),
+            {file.key: row for row, file in offered.items()},
+        )
         for result in step.step.run(job):
             if isinstance(result, Done):
                 files, reason = result.files, None

@@ -50,6 +50,15 @@ class Past(Struct, array_like=True, frozen=True, gc=False):
 NO_PAST = Past()
 
 
+class Repair(Struct, array_like=True, frozen=True, gc=False):
+    """A person's order to move a file, whatever its checks say."""
+
+    reason: str
+    row: int
+    """Of the copy that it is taken from, which goes once this is recorded; 0 for a file in the source."""
+    modified_ns: int | None
+
+
 class Move(Struct, array_like=True, frozen=True, gc=False):
     entry: Entry
     path: str
@@ -62,6 +71,7 @@ class Move(Struct, array_like=True, frozen=True, gc=False):
     must_match: str | None = None
     """The sender's checksum."""
     past: Past | None = None
+    repair: Repair | None = None
     lingers: bool = False
     """It stays claimed after delivery, because a writer that cannot be seen may still have it open."""
     is_fresh: bool = False

@@ -61,7 +61,7 @@ class Namer:
             ]
             for date, by_name in by_time.get((entry.modified_ns, entry.size), {}).items():
                 rows += filter(None, [by_name.get(self._name_on(path, date, match))])
-            found[path] = tuple(sorted(rows, key=lambda row: -row.id))
+            found[path] = self._catalog.still_held(sorted(rows, key=lambda row: -row.id))
         return found
 
     def backfill_wait(self, name: str, fields: dict[str, str]) -> str | None:
@@ -119,10 +119,10 @@ def with_history(catalog: Catalog, target: Store, moves: Sequence[Move]) -> Sequ
 
 def _past(catalog: Catalog, target: Store, move: Move, rows: list[Recorded]) -> Past:
     past, own = move.past or NO_PAST, set(catalog.routes_to(target))
-    elsewhere = [row for row in rows if row.route in catalog.routes and row.route not in own]
-    here = [row for row in rows if row.route in own or row.route not in catalog.routes]
+    elsewhere = catalog.routes.keys() - own
+    here = [row for row in rows if row.route not in elsewhere and not row.gone]
     known = max((row.version for row in here), default=0)
-    reserved = max((row.version for row in elsewhere), default=0)
+    reserved = max((row.version for row in rows if row.gone or row.route in elsewhere), default=0)
     while catalog.named(target, [versioned(move.name or "", max(known, reserved, 1) + 1)]):
         reserved = max(known, reserved, 1) + 1  # A sender's own name has that number.
     sending = (move.entry.modified_ns, move.entry.size, str(move.date))
@@ -134,7 +134,7 @@ def _past(catalog: Catalog, target: Store, move: Move, rows: list[Recorded]) -> 
     ]
     return replace(
         past,
-        same_sending=past.same_sending or tuple(same),
+        same_sending=() if move.repair else past.same_sending or catalog.still_held(same),
         known_version=known,
         reserved_version=reserved,
         conflict=_conflict(catalog, move, here),
@@ -142,7 +142,7 @@ def _past(catalog: Catalog, target: Store, move: Move, rows: list[Recorded]) -> 
 
 
 def _conflict(catalog: Catalog, move: Move, rows: list[Recorded]) -> str | None:
-    holder = next((row for row in reversed(rows) if row.outcome != "adopted"), None)
+    holder = next((row for row in reversed(rows) if row.outcome != "adopted" and row.taken_from is None), None)
     if holder is None:
         return None
     if holder.route in catalog.routes:

@@ -41,10 +41,8 @@ class Outcomes:
         self.to_quarantine: set[str] = set()
         """Files that turned out to be invalid while they were copied. A further pass takes them."""
 
-    def of_open_intents(self, recorder: Recorder) -> Iterator[Event]:
-        for row, arrival in recorder.finish_open_intents():
-            self._reported_rows.add(row)
-            yield recorder.event(arrival)
+    def note_reported(self, row: int) -> None:
+        self._reported_rows.add(row)
 
     def of_batch(self, batch: Batch) -> Iterator[Event]:
         yield from map(batch.recorder.event, batch.recorded)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from stampsync.catalog.reachable import remember_mount, require_reachable
+from stampsync.catalog.reachable import require_reachable
 from stampsync.catalog.scan import Scan, Scope, in_chunks
 from stampsync.config import Feed
 from stampsync.engine.context import Run, reading_time
@@ -14,9 +14,10 @@ from stampsync.engine.move.outcomes import Outcomes
 from stampsync.engine.move.plan import Planner, Unsettled
 from stampsync.engine.move.pool import Batch, Pool
 from stampsync.engine.move.recorder import Recorder
+from stampsync.engine.move.recovery import lock_source, recover
 from stampsync.engine.move.sidecars import Sidecars
 from stampsync.engine.waits import Progress
-from stampsync.local.lock import Stopped, take_turn
+from stampsync.local.lock import Stopped
 from stampsync.plugin import Entry, Event, Unreachable, counted, explain
 
 _PUT_IN_ORDER = 20_000
@@ -87,33 +88,19 @@ class Pass:
         self._progress.beat(f"{source.location} or {self._feed.destination.location}")
         if run.dry_run:
             return [DryRun(recorder) for recorder in self._recorders]
-        for store in (source, *self._feed.targets) if self._scope is None else ():
-            remember_mount(run.ledger, store)
-        patience = run.config.patience
-
-        def on_wait() -> None:
-            self._progress.beat(extra_seconds=patience)  # The lock has the better message.
-            run.observer.note(f"{self._feed.name}: waiting for another run on {source.location}")
-
-        place = source.local_path or source.location
-        locks = stack.enter_context(take_turn(place, run.stop, on_wait, patience=patience, with_all_under_it=True))
+        locks = stack.enter_context(lock_source(run, self._feed, self._progress))
         stack.callback(self._sweep_if_used)
         return [stack.enter_context(Pool(recorder, locks)) for recorder in self._recorders]
 
     def _recover(self) -> Iterator[Event]:
         """Finish what a crash left."""
-        if self._scope is None:
+        if self._run.dry_run:
             self._run.catalog(self._feed).follow_moved_archives()
-        for recorder in self._recorders if not self._run.dry_run else ():
-            if self._scope is None:
-                try:
-                    recorder.sweep()
-                except OSError as error:
-                    place = recorder.route.destination.location
-                    raise Unreachable(f"{place} is unreachable: {explain(error)}") from error
-            for event in self._outcomes.of_open_intents(recorder):
-                self._staged_anything = True
-                yield event
+            return
+        for row, event in recover(self._run, self._feed, self._progress, thoroughly=self._scope is None):
+            self._staged_anything = True
+            self._outcomes.note_reported(row)
+            yield event
 
     def _move_all(self) -> Iterator[Event]:
         try:

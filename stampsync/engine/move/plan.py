@@ -30,7 +30,7 @@ from stampsync.plugin import (
 )
 from stampsync.rules.patterns import Match
 
-_MOST_STRAYS = 200
+_MOST_STRAYS = 2000
 _FRESH_SECONDS, _DAY = 3, 86_400
 """How old, and for a server whose clock runs ahead how far in the future, an mtime counts as fresh."""
 
@@ -151,7 +151,9 @@ class Planner:
             sidecars = self._sidecars.of_claimed(path) if self._sidecars else []
         else:
             sidecars = self._await(entry, path)
-        if not rejection:
+        if one.unremoved and not feed.keep_source and one.unremoved.outcome not in ("quarantined", "deleted"):
+            rejection = None  # It may have been released.
+        elif not rejection:
             rejection, must_match = self._validate(entry, path, sidecars)
         if rejection and not (feed.quarantine or (feed.delete_undersized and entry.size < feed.min_size)):
             self._leave(entry, path)
@@ -174,7 +176,7 @@ class Planner:
             and entry.changed_ns is None
             and -_DAY < time.time() - entry.modified_ns / 1e9 < _FRESH_SECONDS
         )
-        return Move(entry, path, one.date, fields, name, rejection, must_match, past, lingers, is_fresh), None
+        return Move(entry, path, one.date, fields, name, rejection, must_match, past, None, lingers, is_fresh), None
 
     def _name(self, one: Candidate, unremoved: Recorded | None, sent: tuple[Recorded, ...]) -> tuple[str, Past | None]:
         name, is_superseded = self._namer.archive_name(one.path, one.date, one.match)

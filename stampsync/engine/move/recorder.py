@@ -30,13 +30,14 @@ _EVENTS: dict[Outcome, EventName] = {
 class Recorder:
     """For one feed's files, on their way to one destination."""
 
-    def __init__(self, run: Run, feed: Feed, target: Store, progress: Progress) -> None:
+    def __init__(self, run: Run, feed: Feed, target: Store, progress: Progress, origin: Store | None = None) -> None:
+        """`origin` is where the files are taken from, if that is not the source."""
         self.progress = progress
         self.run, self.feed, self.catalog = run, feed, run.catalog(feed)
         self.id = self.catalog.route_to(target)
         owner = short_id(feed.source.location)
         self.route = Route(
-            feed.source,
+            origin or feed.source,
             target,
             owner,
             feed.checksum,
@@ -64,18 +65,30 @@ class Recorder:
         with ledger.transaction():
             rows = ledger.files.record(self.id, run.ledger_id(), run.clock(), arrivals, intent)
             dates = {arrival.date for arrival in arrivals if not arrival.is_reject} if feed.roster or feed.steps else ()
+            dates = {*dates, *self._take_originals(arrivals, rows)}
             if feed.roster:
                 ledger.follow_ups.add(feed.name, "roster", dates, rows.stop)
             if feed.steps:
                 ledger.follow_ups.add(feed.name, "steps", dates, rows.stop)
-                for date in {arrival.date for arrival in arrivals if arrival.reason == RESTORED}:
-                    ledger.steps.unpark(feed.name, date)
+            for arrival in (arrival for arrival in arrivals if arrival.reason == RESTORED):
+                ledger.steps.unpark(feed.name, arrival.date)
+                ledger.repairs.mark_gone(self.catalog.routes_to(self.route.destination), arrival, None)
             if feed.sidecars:
                 sources = [arrival.source for arrival in arrivals]
                 ledger.sidecar_uses.mark_used(self.catalog.route_to(feed.destination), sources, time.time_ns())
             if wanted := {outcome for outcome, name in _EVENTS.items() if run.wants_notice(name)}:
                 run.post([self.event(arrival) for arrival in arrivals if arrival.outcome in wanted])
         return rows
+
+    def _take_originals(self, arrivals: Sequence[Arrival], rows: range) -> set[str]:
+        """A copy that a person moved goes in the transaction that records the new one. Give the dates that lose one."""
+        ledger, dates = self.run.ledger, set()
+        for arrival, row in zip(arrivals, rows, strict=True):
+            if arrival.taken_from:
+                self.catalog.mark_gone(original := ledger.files.get(arrival.taken_from), "moved")
+                ledger.files.mark_removed([row], self.run.ledger_id(), self.run.clock())
+                dates.add(original.date)
+        return dates
 
     def finish_open_intents(self) -> Iterator[tuple[int, Arrival]]:
         """Record, and yield with its row, each copy that got its final name before a crash or a failed flush."""

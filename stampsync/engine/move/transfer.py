@@ -283,7 +283,7 @@ class _Batch:
                 self._target.discard(file.staged)
 
     def _keeps(self, move: Move) -> bool:
-        return self._route.keep_source and not move.rejection
+        return bool(move.repair and move.repair.row) or (self._route.keep_source and not move.rejection)
 
     def _may_go(self, file: _File) -> bool:
         return not self._keeps(file.move) and not (file.move.lingers and file.claim.hidden_at)
@@ -299,7 +299,7 @@ class _Batch:
             chunks = self._reporting(chunks)
         if file.move.must_match:
             chunks = _matching(chunks, file.move.must_match)
-        if check_format and formats.can_check(entry.path) and not file.move.rejection:
+        if check_format and formats.can_check(entry.path) and not (file.move.rejection or file.move.repair):
             # The inner payload tells a connection that ends early from a file that does.
             chunks = formats.checked(entry.path, iter(Payload(chunks, entry.size, "xxh128")))
         mode = self._route.mode or (entry.mode and entry.mode & ~stat.S_IWOTH)

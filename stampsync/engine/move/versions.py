@@ -64,7 +64,7 @@ class Archive:
 def first_version(move: Move) -> Version:
     if move.name is None:
         return Version("deleted", None, 0, move.date, is_stored=True)
-    return Version("quarantined" if move.rejection else "delivered", move.name, 1, move.date)
+    return Version(_reject_outcome(move) if move.rejection else "delivered", move.name, 1, move.date)
 
 
 def is_unchanged(move: Move, hash_with: Callable[[str], str]) -> bool:
@@ -80,9 +80,12 @@ def find_repeat(move: Move, checksum: str, archive: Archive) -> Version | None:
     past = move.past or NO_PAST
     for sent in past.same_sending:
         version = Version("repeated", sent.name, sent.version, dt.date.fromisoformat(sent.date))
-        if archive.holds(sent.path, sent.size, checksum):
+        if sent.gone == "moved":
+            if sent.checksum == checksum:
+                return version._replace(name=None, is_stored=True)
+        elif archive.holds(sent.path, sent.size, checksum):
             return version._replace(is_stored=True)
-        if sent.checksum == checksum:
+        elif sent.checksum == checksum:
             if archive.find(sent.path):
                 raise StampsyncError(f"it was delivered as {sent.path}, which has changed; move that, to restore it")
             never_left = past.unremoved and past.unremoved.id == sent.id and sent.version >= past.known_version
@@ -101,14 +104,22 @@ def choose_version(move: Move, checksum: str, archive: Archive, *, adds: bool, t
     for number in range(newest, 0 if adds else min(newest - 1, past.known_version), -1):
         version = first._replace(number=number, is_stored=True)
         if number == newest or adds:
-            outcome: Outcome = "quarantined" if move.rejection else "duplicate"
-        elif (found := archive.find(version.path)) and found.modified_ns == entry.modified_ns and not move.rejection:
+            outcome: Outcome = _reject_outcome(move) if move.rejection else "duplicate"
+        elif (
+            (found := archive.find(version.path))
+            and found.modified_ns == entry.modified_ns
+            and not (move.rejection or move.repair)
+        ):
             outcome = "repeated"  # The ledger does not know this version, and the copy kept its mtime.
         else:
             continue
         if not past.is_superseded and archive.holds(version.path, entry.size, checksum):
             return version._replace(outcome=outcome)
-    if newest and not move.rejection and archive.is_cut_copy(versioned(move.name or "", newest), entry.size, checksum):
+    if (
+        newest
+        and not (move.rejection or move.repair)
+        and archive.is_cut_copy(versioned(move.name or "", newest), entry.size, checksum)
+    ):
         raise Rejected(
             "it is only the start of the current version, and ends in mid-line; its upload may have been dropped"
         )
@@ -131,6 +142,9 @@ def newest_version(move: Move, archive: Archive, taken: int = 0) -> int:
 
 def arrival_of(move: Move, version: Version, checksum: str, *, hidden: bool) -> Arrival:
     entry, repeated = move.entry, version.outcome == "repeated"
+    reason = move.rejection
+    if repeated:
+        reason = RESTORED if not version.is_stored else None if version.name else "it was withdrawn before"
     return Arrival(
         version.outcome,
         version.date.isoformat(),
@@ -143,8 +157,13 @@ def arrival_of(move: Move, version: Version, checksum: str, *, hidden: bool) -> 
         move.identity,
         entry.changed_ns,
         int(hidden),
-        RESTORED if repeated and not version.is_stored else move.rejection,
-        storable_time(entry.modified_ns),
+        move.repair.reason if move.repair else reason,
+        move.repair.modified_ns if move.repair else storable_time(entry.modified_ns),
         move.date.isoformat() if repeated and move.date != version.date else None,
         move.past.grew_from if move.past else None,
+        move.repair.row if move.repair else None,
     )
+
+
+def _reject_outcome(move: Move) -> Outcome:
+    return "withdrawn" if move.repair else "quarantined"

@@ -32,6 +32,7 @@ def test_a_source_is_not_removed_on_the_ledgers_word(guest_site):
 
 def test_an_unreadable_file_or_folder_fails_alone(guest_site):
     site = guest_site
+    site.feed("linger = 0")
     site.land("good.csv")
     locked = [site.land("locked.csv"), site.land("shut/a.csv").parent]
     for path in locked:

@@ -1,0 +1,100 @@
+"""`excuse`, `rerun` and `adopt`, which change only the ledger."""
+
+import datetime as dt
+from collections.abc import Sequence
+
+from stampsync.catalog.locations import located
+from stampsync.catalog.reachable import lost_mounts
+from stampsync.config import Feed
+from stampsync.engine.context import Run
+from stampsync.engine.waits import Progress
+from stampsync.plugin import ConfigError, counted, suggest
+from stampsync.repair.plans import Action, Outcomes, Plan, follow_up, log
+from stampsync.rules.dates import Dates, days
+from stampsync.rules.patterns import folded
+
+
+def excuse(run: Run, feed: Feed, values: Sequence[str], dates: Dates, reason: str, *, undo: bool) -> Plan:
+    """Values of one field are alternatives, and those of several fields must all be met."""
+    roster, wanted = feed.roster, set(map(folded, values))
+    chosen = [wanted.intersection(map(folded, roster.values(field))) for field in roster.fields] if roster else []
+    fits = roster is not None and not wanted.difference(*chosen)
+    keys = [
+        key
+        for key in (roster or ())
+        if fits and all(not some or folded(value) in some for some, value in zip(chosen, key, strict=True))
+    ]
+    span, event = days(dates.first, dates.last), "expected" if undo else "excused"
+    actions = [
+        Action(event, feed.name, date, " ".join(key) or feed.name, None, reason) for date in span for key in keys
+    ]
+
+    def apply(_: Progress) -> Outcomes:
+        with run.ledger.transaction():
+            for date in span:
+                run.ledger.rosters.excuse(feed.name, date, keys, None if undo else reason)
+            log(run, actions)
+            follow_up(run, feed, span)  # A step may have been waiting for them.
+        yield from actions
+
+    return Plan(feed, actions, apply, changed_dates=span if undo else ())
+
+
+def rerun(run: Run, feed: Feed, name: str | None, dates: Dates) -> Plan:
+    """A step whose work cannot be undone is repeated only if it is named."""
+    steps = [step for step in feed.steps if (step.name == name if name else step.step.repeats_harmlessly)]
+    span = days(dates.first, dates.last)
+    actions = [Action("rerun", feed.name, date, f"step {step.name}") for date in span for step in steps]
+
+    def apply(_: Progress) -> Outcomes:
+        with run.lock(f"steps of {feed.name}"), run.ledger.transaction():
+            for date in span:
+                for step in steps:
+                    run.ledger.steps.forget(feed.name, step.key, date)
+            log(run, actions)
+            follow_up(run, feed, span)
+        yield from actions
+
+    return Plan(feed, actions, apply, again={step.key for step in steps})
+
+
+def adopt(run: Run, feed: Feed, dates: Dates | None, *, done: bool) -> Plan:
+    catalog = run.catalog(feed)
+    mounts = sorted({point for store in (feed.source, *feed.targets) for point in lost_mounts(run.ledger, store)})
+    for point in mounts:
+        run.ledger.places.forget_mount(point)
+    catalog.follow_moved_archives()
+    span = days(dates.first, dates.last) if dates else catalog.dates()
+    sizes: dict[dt.date, list[int]] = {}
+    doubts: dict[str, None] = {}
+    for day in catalog.days(span):
+        day.require_readable()
+        doubts |= dict.fromkeys(filter(None, [day.doubt]))
+        if day.unrecorded or (done and any(file.current.outcome == "adopted" for file in day.files)):
+            sizes[day.date] = [row.size for row in day.unrecorded]
+
+    def action(date: dt.date) -> Action:
+        subject = f"{counted(len(sizes[date]), 'file')} in {located(feed.destination, '')}"
+        return Action("adopted", feed.name, date, subject, reason="steps have had them" if done else None)
+
+    def apply(progress: Progress) -> Outcomes:
+        run.observer.planned(sum(map(sum, sizes.values())))
+        for day in catalog.days(sizes):
+            day.require_readable()
+            run.adopt(feed, day, progress, done=done)
+            if done:
+                with run.ledger.transaction():
+                    catalog.mark_adopted_done(day.date)
+                    follow_up(run, feed, [day.date])
+            yield action(day.date)
+        yield from (run.event("failed", feed.name, reason=doubt) for doubt in doubts)
+
+    return Plan(
+        feed, list(map(action, sizes)), apply, [f"{point} is no longer expected to be a mount" for point in mounts]
+    )
+
+
+def check_step_name(feeds: Sequence[Feed], name: str | None) -> None:
+    names = {step.name for feed in feeds for step in feed.steps}
+    if name and name not in names:
+        raise ConfigError(f"there is no step '{name}'; {suggest(name, names)}")
