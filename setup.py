@@ -18,6 +18,7 @@ setup(
         "blake3>=1.0",
         "click>=8.2",
         "holidays>=0.60",
+        "isal>=1.7",
         "jinja2>=3.1",
         "msgspec>=0.19",
         "pluggy>=1.6",
@@ -34,7 +35,7 @@ setup(
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
         "s3": ["boto3>=1.36", "pycurl>=7.45.6"],
         "sftp": ["asyncssh>=2.26", "fastcrc>=0.5"],
-        "tables": ["chardet>=7.8", "pyarrow>=20", "sqlalchemy>=2.0"],
+        "tables": ["chardet>=7.8", "chardetng-py>=0.3.5", "pyarrow>=20", "python-calamine>=0.12", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],
     },
     entry_points={

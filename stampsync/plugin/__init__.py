@@ -1,5 +1,7 @@
 """All that a plugin may import: hooks, contracts, events and errors."""
 
+from typing import TYPE_CHECKING
+
 from stampsync.plugin import disk
 from stampsync.plugin.buckets import Bucket, BucketStore, Damaged, Upload
 from stampsync.plugin.errors import (
@@ -26,6 +28,19 @@ from stampsync.plugin.templates import Template
 from stampsync.plugin.text import counted, printable, redact, suggest, valid_unicode
 from stampsync.plugin.window import in_order
 
+if TYPE_CHECKING:
+    from stampsync.plugin.contents import Member, Unreadable, open_contents
+else:
+
+    def __getattr__(name: str) -> object:
+        """The contents reader loads at its first use, so that a run which only moves files does not pay for it."""
+        if name not in ("Member", "Unreadable", "open_contents"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from stampsync.plugin import contents
+
+        return getattr(contents, name)
+
+
 __all__ = [
     "DATE_FIELDS",
     "FILE_FIELDS",
@@ -46,6 +61,7 @@ __all__ = [
     "EventName",
     "Job",
     "LedgerError",
+    "Member",
     "NameTaken",
     "NotReady",
     "Notifier",
@@ -63,6 +79,7 @@ __all__ = [
     "Summary",
     "Template",
     "Unreachable",
+    "Unreadable",
     "Upload",
     "checksum_of",
     "counted",
@@ -74,6 +91,7 @@ __all__ = [
     "landed_path",
     "needs_extra",
     "new_hideout",
+    "open_contents",
     "parse_duration",
     "parse_size",
     "parse_timeout",

@@ -54,6 +54,8 @@ class Job(Struct, frozen=True):
     """The names of the config's other feeds."""
     rank: Callable[[dt.date], tuple[object, ...]] = lambda date: (date,)
     """Orders the feed's dates. One that has not come ranks as the day on which its files were delivered."""
+    patience: float = 600
+    """Seconds to wait for a lock, or for a server that makes no progress."""
 
     def is_behind(self, other: dt.date) -> bool:
         """For an output that holds only the newest date: tell whether `other` is newer than this one."""
