@@ -10,7 +10,7 @@ class Merge(Step):
     def __init__(self, settings: Settings) -> None:
         self.options: MergeOptions = read_merge(settings)
         self.folder = settings.folder
-        _require("tables", "chardet", "pyarrow")
+        _require("tables", "chardet", "pyarrow", "python_calamine")
 
     def run(self, job: Job) -> Iterator[Done | Parked]:
         from stampsync_tables.merge import merge
@@ -30,7 +30,7 @@ class Load(Step):
         self.folder = settings.folder
         if self.options.url.startswith("postgresql+psycopg:"):
             _require("postgres", "psycopg")
-        _require("tables", "chardet", "pyarrow", "sqlalchemy")
+        _require("tables", "chardet", "pyarrow", "python_calamine", "sqlalchemy")
 
     def run(self, job: Job) -> Iterator[Done | Parked]:
         from stampsync_tables.load import load

@@ -1,17 +1,29 @@
-"""Connects to a database, and sorts its errors into a file's fault and a passing one."""
+"""A connection whose waits all end, and whose errors are sorted into a file's fault and a passing one."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+import os
+import socket
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from stampsync.plugin import StampsyncError, printable, redact
+from stampsync_tables.patience import Stalled, Watchdog, file_holders, server_holders
 from stampsync_tables.text import Malformed
 
+Result = TypeVar("Result")
+
 MYSQL = ("mysql", "mariadb")
-MYSQL_BAD_VALUE = (1265, 1292, 1364, 3819, 4025)
-"""Refusals of a row that the drivers report as operational errors."""
+CONNECT_SECONDS, LOOKUP_SECONDS = 30, 3
+MARGIN = 2
+"""The database's own timeouts come this many seconds after ours, so that the holder of a lock can still be seen."""
+
+
+class Refused(StampsyncError):
+    """The database raised an error over a file's columns or rows. Whose fault that is, is not known yet."""
 
 
 def database_url(text: str, folder: Path) -> sa.URL:
@@ -26,65 +38,143 @@ def database_url(text: str, folder: Path) -> sa.URL:
     return url
 
 
+def sqlite_path(url: sa.URL) -> Path | None:
+    return Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
+
+
 def describe(url: sa.URL) -> str:
     """The database, without the user, password or options."""
-    if url.get_backend_name() == "sqlite":
-        return str(url.database)
+    if path := sqlite_path(url):
+        return str(path)
     return sa.URL.create(url.get_backend_name(), host=url.host, port=url.port, database=url.database).render_as_string()
 
 
 @contextlib.contextmanager
-def connect(url: sa.URL) -> Iterator[sa.Connection]:
+def connect(url: sa.URL, patience: float, what: str, *, is_lookup: bool = False) -> Iterator["Database"]:
     """Whatever the database raises meanwhile comes out as one line, without the statement or its values."""
     try:
-        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args=_patience(url))
+        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args=_timeouts(url, patience))
     except ImportError as error:
         raise StampsyncError(f"the driver for {url.drivername} is not installed (no module {error.name})") from None
     except (sa.exc.ArgumentError, ValueError) as error:
         raise StampsyncError(f"url: {error}") from None
     try:
-        with engine.connect() as connection:
-            _make_safe(connection)
-            yield connection
-    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
-        raise StampsyncError(f"{describe(url)}: {redact(_reason(error), filter(None, [url.password]))}") from None
+        database = Database(engine, patience, what, is_lookup)
+        with database.connection:
+            yield database
+    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error, Stalled, Refused) as error:
+        raise StampsyncError(f"{describe(url)}: {_reason(error, url)}") from None
 
 
-@contextlib.contextmanager
-def blaming_the_file(connection: sa.Connection) -> Iterator[None]:
-    """A row that breaks a type or a constraint will break it again tomorrow."""
-    driver = connection.dialect.loaded_dbapi
+class Database:
+    def __init__(self, engine: sa.Engine, patience: float, what: str, is_lookup: bool) -> None:
+        self.url, self._dialect = engine.url, engine.dialect
+        self._driver: Any = None
+        self._session: object = None
+        self.watchdog = Watchdog(patience, list if is_lookup else self._holders, self._interrupt)
+        sa.event.listen(engine, "connect", self._set_up, insert=True)  # also after a lost connection
+        sa.event.listen(engine, "before_cursor_execute", lambda *_: self.watchdog.progress())
+        if self._dialect.name == "sqlite":
+            # The driver would begin only at the first write, after we had read the record of loads.
+            sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        with self.watchdog.waiting_for(what):
+            self.connection = engine.connect()
+
+    @contextlib.contextmanager
+    def transaction(self, what: str) -> Iterator[sa.RootTransaction]:
+        """`what` is named if the wait is too long."""
+        with self.watchdog.waiting_for(what), self.connection.begin() as transaction:
+            yield transaction
+
+    @contextlib.contextmanager
+    def suspecting_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, self._dialect.loaded_dbapi.Error) as error:
+            if _tells_of_own_trouble(getattr(error, "orig", error)):
+                raise
+            raise Refused(_reason(error, self.url)) from None
+
+    def _set_up(self, driver: Any, _: object) -> None:
+        self._driver, name = driver, self._dialect.name
+        seconds, cursor = math.ceil(self.watchdog.seconds) + MARGIN, driver.cursor()
+        if name == "sqlite":
+            driver.set_progress_handler(self.watchdog.progress, 1_000_000)
+            # At FULL, a power cut can undo the last commit after the ledger has recorded it.
+            cursor.execute("PRAGMA synchronous = EXTRA")
+        elif name in MYSQL:
+            # Otherwise a value that does not fit is cut short with a mere warning.
+            cursor.execute("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')")
+            cursor.execute(f"SET SESSION lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")
+            cursor.execute("SELECT CONNECTION_ID()")
+            [self._session] = cursor.fetchone()
+        elif name == "postgresql":
+            cursor.execute("SET client_encoding = 'UTF8'")
+            cursor.execute(f"SET lock_timeout = '{seconds}s'")  # or the server would wait on after we have gone
+            cursor.execute("SELECT pg_backend_pid()")
+            [self._session] = cursor.fetchone()
+        elif name == "mssql":
+            cursor.execute(f"SET LOCK_TIMEOUT {seconds * 1000}")
+            if self._dialect.driver == "pyodbc":
+                driver.timeout = seconds
+        cursor.close()
+        driver.commit()
+
+    def _holders(self) -> list[str]:
+        if path := sqlite_path(self.url):
+            return file_holders(path)
+        with (
+            contextlib.suppress(StampsyncError),
+            connect(self.url, LOOKUP_SECONDS, "the holder", is_lookup=True) as other,
+            other.transaction("the holder"),
+        ):
+            return server_holders(other.connection, self._session)
+        return []
+
+    def _interrupt(self) -> None:
+        """The other drivers have timeouts of their own."""
+        with contextlib.suppress(OSError, self._dialect.loaded_dbapi.Error):
+            if self._driver and self._dialect.name == "sqlite":
+                self._driver.interrupt()
+            elif hasattr(self._driver, "fileno"):
+                with socket.socket(fileno=os.dup(self._driver.fileno())) as line:
+                    line.shutdown(socket.SHUT_RDWR)
+
+
+def judge(attempt: Callable[[], Result], probe: Callable[[], None]) -> Result:
+    """Blame a file that the database refuses twice, if `probe`, which raises otherwise, finds it well each time."""
     try:
-        yield
-    except (sa.exc.DBAPIError, driver.Error) as error:
-        cause = getattr(error, "orig", error)
-        bad_value = connection.dialect.name in MYSQL and cause.args and cause.args[0] in MYSQL_BAD_VALUE
-        if bad_value or isinstance(cause, (driver.DataError, driver.IntegrityError)):
-            raise Malformed(f"the database refused it: {_reason(error)}") from None
-        raise
+        return attempt()
+    except Refused:
+        probe()
+    try:
+        return attempt()
+    except Refused as error:
+        probe()
+        raise Malformed(f"the database refused it: {error}") from None
 
 
-def _patience(url: sa.URL) -> dict[str, int]:
-    """How long to wait for a lock, or for a server that does not answer."""
-    key = {"sqlite": "timeout", "postgresql": "connect_timeout"}.get(url.get_backend_name())
-    return {key: 30} if key and key not in url.query else {}
+def _tells_of_own_trouble(error: Any) -> bool:
+    """A database that is out of room or memory, or in a deadlock, may still pass a probe, which needs nothing."""
+    if code := getattr(error, "sqlite_errorname", ""):
+        return code.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM", "SQLITE_BUSY"))
+    if error.args and isinstance(error.args[0], int):
+        return error.args[0] in (3, 1021, 1030, 1114, 1205, 1213)  # MySQL
+    return str(getattr(error, "sqlstate", "")).startswith(("40", "53", "58"))
 
 
-def _make_safe(connection: sa.Connection) -> None:
-    if connection.dialect.name == "sqlite":
-        # At FULL, a power cut can undo the last commit after the ledger has recorded it.
-        connection.exec_driver_sql("PRAGMA synchronous = EXTRA")
-        connection.commit()
-        # The driver would begin only at the first write, after we had read the record of loads.
-        sa.event.listen(connection, "begin", lambda _: connection.exec_driver_sql("BEGIN IMMEDIATE"))
-    elif connection.dialect.name in MYSQL:
-        # Otherwise a value that does not fit is cut short with a mere warning.
-        connection.exec_driver_sql("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')")
-    elif connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET client_encoding = 'UTF8'")
-    connection.commit()
+def _timeouts(url: sa.URL, patience: float) -> dict[str, float]:
+    seconds, connecting = math.ceil(patience) + MARGIN, min(CONNECT_SECONDS, math.ceil(patience) + MARGIN)
+    timeouts: dict[str, float] = {}
+    if url.get_backend_name() == "sqlite":
+        timeouts = {"timeout": patience + 0.5}
+    elif url.get_backend_name() == "postgresql":
+        timeouts = {"connect_timeout": connecting}
+    elif url.get_backend_name() in MYSQL and url.get_driver_name() in ("pymysql", "mysqldb"):
+        timeouts = {"connect_timeout": connecting, "read_timeout": seconds + 1, "write_timeout": seconds + 1}
+    return {key: value for key, value in timeouts.items() if key not in url.query}
 
 
-def _reason(error: BaseException) -> str:
+def _reason(error: BaseException, url: sa.URL) -> str:
     lines = str(getattr(error, "orig", None) or error).strip().splitlines()
-    return printable(lines[0][:400]) if lines else type(error).__name__
+    return printable(redact(lines[0], filter(None, [url.password]))[:400]) if lines else type(error).__name__

@@ -1,5 +1,6 @@
 """The quickest way to put rows into each kind of database, inside the caller's transaction."""
 
+import contextlib
 import datetime as dt
 import itertools
 from abc import ABC, abstractmethod
@@ -7,10 +8,9 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-import pyarrow as pa
-
-from stampsync_tables.reader import Block
-from stampsync_tables.sheets import Sheet
+from stampsync_tables.blocks import Block
+from stampsync_tables.database import MYSQL
+from stampsync_tables.sheets import Rows, Sheet
 from stampsync_tables.target import Target
 
 PYTHON_TYPES: dict[str, Callable[[str], object]] = {
@@ -27,7 +27,10 @@ PYTHON_TYPES: dict[str, Callable[[str], object]] = {
 class Inserter(ABC):
     def __init__(self, target: Target) -> None:
         self.target, self.connection = target, target.connection
-        self.driver: Any = self.connection.connection.driver_connection
+
+    @property
+    def driver(self) -> Any:
+        return self.connection.connection.driver_connection
 
     def convert(self, sheet: Sheet, block: Block) -> Any:
         """The part of the work that needs no connection, and so can run ahead on another thread."""
@@ -77,14 +80,14 @@ class SqliteValues(Inserter):
 
     VARIABLES = 900
 
-    def insert(self, sheet: Sheet, pieces: Iterator[list[pa.StringArray]]) -> int:
+    def insert(self, sheet: Sheet, pieces: Iterator[Rows]) -> int:
         quote = self.connection.dialect.identifier_preparer.quote_identifier
         table = ".".join(map(quote, filter(None, [self.target.schema, self.target.name])))
         names = ", ".join(quote(column.name) for column in sheet.layout.values())
         constants, total = sheet.constants, 0
         start = f"INSERT INTO {table} ({names}) SELECT *{', ?' * len(constants)} FROM (VALUES "
-        for columns in pieces:
-            width, rows = len(columns), len(columns[0])
+        for rows, columns in pieces:
+            width = len(columns)
             values: list[object] = [None] * (width * rows)
             for index, column in enumerate(columns):
                 values[index::width] = column.to_pylist()
@@ -100,11 +103,26 @@ class SqliteValues(Inserter):
 
 
 class PortableInserts(Inserter):
-    def insert(self, sheet: Sheet, pieces: Iterator[list[pa.StringArray]]) -> int:
+    def insert(self, sheet: Sheet, pieces: Iterator[Rows]) -> int:
+        instants = self.target.takes_instants(column.name for column in sheet.layout.values())
+        with self._in_utc() if instants and self.target.dialect.name in MYSQL else contextlib.nullcontext():
+            return self._insert(sheet, pieces)
+
+    @contextlib.contextmanager
+    def _in_utc(self) -> Iterator[None]:
+        """MySQL takes no offset, and reads a TIMESTAMP in the session's zone, where an hour can come twice."""
+        self.connection.exec_driver_sql("SET @stampsync_zone = @@time_zone, time_zone = '+00:00'")
+        try:
+            yield
+        finally:
+            if not self.connection.invalidated:
+                self.connection.exec_driver_sql("SET time_zone = @stampsync_zone")
+
+    def _insert(self, sheet: Sheet, pieces: Iterator[Rows]) -> int:
         table = self.target.table(column.name for column in sheet.layout.values())
         keys, constants, total = table.c.keys(), sheet.constants, 0
         types = [PYTHON_TYPES.get(column.type, str) for column in sheet.layout.values()]
-        for columns in pieces:
+        for _, columns in pieces:
             rows = (
                 {
                     key: None if text is None else convert(text)

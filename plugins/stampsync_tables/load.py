@@ -1,223 +1,243 @@
 """The load step: each version of each file goes into a table exactly once."""
 
 import contextlib
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from stampsync.plugin import Delivered, Done, Job, Parked, StampsyncError, explain
-from stampsync_tables.database import blaming_the_file, connect, database_url, describe
-from stampsync_tables.inserts import inserter_for
-from stampsync_tables.options import LoadOptions, fold
-from stampsync_tables.pipeline import convert_all
-from stampsync_tables.records import Record, Records
-from stampsync_tables.sheets import Sheet, open_sheets, usual_first
-from stampsync_tables.target import FILE_KEY, Target
+from stampsync.plugin import Delivered, Done, Job, Parked
+from stampsync_tables import sqlite_file
+from stampsync_tables.counting import read_through
+from stampsync_tables.database import (
+    CONNECT_SECONDS,
+    Database,
+    Refused,
+    connect,
+    database_url,
+    describe,
+    judge,
+    sqlite_path,
+)
+from stampsync_tables.files import Faults, Files, FileSheet, by_file, files_of, park, usual_first
+from stampsync_tables.options import LoadOptions
+from stampsync_tables.routing import Router, described
+from stampsync_tables.table import Table
+from stampsync_tables.table_names import TableNames
+from stampsync_tables.target import Target, longest_name
 from stampsync_tables.text import Malformed
-from stampsync_tables.values import Column
 
 GROUP_FILES, GROUP_BYTES = 200, 32 << 20
 _LOADED_BY_OTHERS = (
-    "it was found in the archive, and table {} holds rows that stampsync did not load, which may be this file's; "
+    "it was found in the archive, and {} holds rows that stampsync did not load, which may be this file's; "
     "delete those rows and run its date again"
 )
 
 
 def check(options: LoadOptions, folder: Path) -> None:
     url = database_url(options.url, folder)
-    if url.get_backend_name() == "sqlite" and not Path(describe(url)).exists():
+    if (path := sqlite_path(url)) and not path.exists():
         return  # connecting would create it
-    with connect(url) as connection:
-        Target(connection, options).require_bookkeeping()
+    with connect(url, CONNECT_SECONDS, f"table {options.table}") as database:
+        names = TableNames(options.table, longest_name(database.connection.dialect))
+        if not names.fields:
+            with database.transaction(f"table {options.table}"):
+                Target(database.connection, names.name({}), options).require_bookkeeping()
 
 
 def load(job: Job, options: LoadOptions, folder: Path) -> Iterator[Done | Parked]:
     url = database_url(options.url, folder)
-    with _loader(job, options, url) as loader:
-        try:
-            yield from loader.replace_table() if options.replace == "table" else loader.load_new_files()
-        except Exception:
-            yield from loader.result(describe(url))  # what was committed before the fault is still done
-            raise
-        yield from loader.result(describe(url))
+    with Files(options) as files:
+        path = sqlite_path(url)
+        created = path and not path.exists() and sqlite_file.create(path, files.stats(job.files))
+        with connect(url, job.patience, f"table {options.table}") as database:
+            if created:
+                sqlite_file.mark(database)
+            loader = Loader(database, job, options, files)
+            try:
+                yield from loader.replace_tables() if options.replace == "table" else loader.load_new_files()
+            except Exception:
+                yield from loader.result()  # what was committed before the fault is still done
+                raise
+            yield from loader.result()
 
 
 def forgotten(job: Job, options: LoadOptions, folder: Path) -> list[Delivered]:
-    with _loader(job, options, database_url(options.url, folder)) as loader:
-        return loader.forgotten()
-
-
-@contextlib.contextmanager
-def _loader(job: Job, options: LoadOptions, url: sa.URL) -> Iterator["Loader"]:
-    if url.get_backend_name() == "sqlite":
-        try:
-            Path(describe(url)).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StampsyncError(f"{describe(url)}: {explain(error)}") from error
-    with connect(url) as connection, contextlib.ExitStack() as stack:
-        yield Loader(connection, job, options, stack)
+    url = database_url(options.url, folder)
+    if (path := sqlite_path(url)) and not path.exists():
+        return list(job.files)
+    with Files(options) as files, connect(url, job.patience, f"table {options.table}") as database:
+        return Loader(database, job, options, files).forgotten()
 
 
 class Loader:
-    def __init__(self, connection: sa.Connection, job: Job, options: LoadOptions, stack: contextlib.ExitStack) -> None:
-        self.connection, self.job, self.options, self.stack = connection, job, options, stack
-        with connection.begin():
-            self.target = Target(connection, options)
-            self.target.require_bookkeeping()
-            self.records = Records(self.target, job)
-            self.was_empty = not self.target.has_rows()
-            if self.was_empty and options.replace != "table":
-                self.records.clear()  # they tell of a table that has been dropped or emptied
-            elif options.replace == "file":
-                self.records.recover(self.target.file_ids())
-        self.inserter = inserter_for(self.target)
+    def __init__(self, database: Database, job: Job, options: LoadOptions, files: Files) -> None:
+        self.database, self.job, self.options, self.files = database, job, options, files
+        self.router = Router(database, job, options, files)
         self.done: list[Delivered] = []
         self.rows = 0
 
-    def result(self, database: str) -> Iterator[Done]:
+    def result(self) -> Iterator[Done]:
         if self.done:
-            yield Done(self.done, f"table {self.options.table} in {database}", self.rows, self.rows)
+            tables = dict.fromkeys(table for file in self.done for table in self.router.of_file(file))
+            yield Done(self.done, f"{described(tables)} in {describe(self.database.url)}", self.rows, self.rows)
 
     def forgotten(self) -> list[Delivered]:
-        """The files that the table should hold, and does not."""
-        with self.connection.begin():
-            if self.options.replace == "table":
-                return list(self.job.files) if self.was_empty and not self._is_superseded() else []
-            earlier = self.records.find(self.job.files)
-        return [file for file in self.job.files if self._is_due(file, earlier[file.key])]
+        """The files that a table should hold, and does not."""
+        keys = set()
+        for table, files in self._route()[0].items():
+            with self.database.transaction(described([table])):
+                keys |= {file.key for file in table.lacking(files)}
+        return [file for file in self.job.files if file.key in keys]
 
     def load_new_files(self) -> Iterator[Parked]:
         """Small files share a transaction, as committing one can take longer than loading it."""
-        due = self.forgotten()
-        keys = {file.key for file in due}
-        self.done += [file for file in self.job.files if file.new and file.key not in keys]
-        if self.options.replace == "nothing" and not self.was_empty:  # only its record may have been deleted
-            due = [file for file in due if file.new]
-        if any(file.adopted for file in due) and self._may_hold_rows_of_others():
-            yield from (Parked(file, _LOADED_BY_OTHERS.format(self.options.table)) for file in due if file.adopted)
-            due = [file for file in due if not file.adopted]
-        sheets = yield from self._prepare(due)
-        for group in _groups(sheets):
-            yield from self._load_group(group)
-
-    def replace_table(self) -> Iterator[Parked]:
-        """One transaction for the whole snapshot, so that nobody sees the table empty or half full."""
-        with self.connection.begin():
-            superseded = self._is_superseded()
-        if superseded:
-            self.done += self.job.files
-            return
-        sheets = yield from self._prepare(self.job.files)
-        if self.options.snapshot == "file":
-            sheets.sort(key=lambda sheet: sheet.file.values["now"])  # type: ignore[arg-type, return-value]
-        while sheets and (faults := self._load_snapshot(sheets[-1:] if self.options.snapshot == "file" else sheets)):
-            yield from (sheet.parked(error) for sheet, error in faults.items())
-            sheets = [sheet for sheet in sheets if sheet not in faults]
-        self.done += [sheet.file for sheet in sheets]
-
-    def _is_superseded(self) -> bool:
-        return any(map(self.job.is_behind, {record.date for record in self.records.all().values()}))
-
-    def _may_hold_rows_of_others(self) -> bool:
-        with self.connection.begin():
-            if self.options.replace == "file":
-                return self.target.has_rows(only_of_others=True)
-            # Appended rows name no file. Another tool's would be of the dates up to the first that we loaded.
-            return not self.was_empty and self.job.date <= (self.records.first_date() or self.job.date)
-
-    def _prepare(self, files: Sequence[Delivered]) -> Generator[Parked, None, list[Sheet]]:
-        """Fit the table to the files, and lay out those that fit. MySQL cannot do this within a load's transaction."""
-        sheets = yield from open_sheets(files, self.options, self.stack)
-        refused = set()
-        for sheet in usual_first(sheets):
-            try:
-                if lacking := self.target.lacks(sheet):
-                    self._extend_table(sheet, lacking)
-                if FILE_KEY in self.target.columns:
-                    sheet.added[FILE_KEY] = str(self.records.id_of(sheet.file))
-                sheet.lay_out({key: self.target.columns[key] for key in (*sheet.names, *sheet.added)})
-            except Malformed as error:
-                refused.add(sheet)
-                yield sheet.parked(error)
-        return [sheet for sheet in sheets if sheet not in refused]
-
-    def _extend_table(self, sheet: Sheet, lacking: list[Column]) -> None:
-        """A file must prove readable before its header may shape the table."""
-        columns = self.target.columns | {fold(column.name): column for column in lacking}
-        sheet.lay_out({key: columns[key] for key in (*sheet.names, *sheet.added)})
-        for _, pieces in convert_all([sheet], Sheet.csv):
-            deque(pieces, maxlen=0)
-        with self.connection.begin():
-            self.target.extend(lacking)
-
-    def _load_group(self, sheets: Sequence[Sheet]) -> Iterator[Parked]:
-        try:
-            self.rows += self._load_versions(sheets)
-            self.done += [sheet.file for sheet in sheets]
-        except Malformed as error:
-            if len(sheets) == 1:
-                yield sheets[0].parked(error)
+        due = yield from self._due()
+        waiting = []
+        for sheets in by_file(usual_first((yield from self._open(due)))):
+            if faults := self.router.fit(sheets):
+                yield from park(faults, ())
+            elif not self.router.was_shaped():
+                waiting.append(sheets)
+            elif (yield from self._load_alone(sheets)):  # before other files are held to its columns
+                self.router.keep_shaping()
             else:
-                for sheet in sheets:
-                    yield from self._load_group([sheet])
+                self.router.undo_shaping()
+        for group in _groups(sorted(waiting, key=lambda sheets: sheets[0].file.key)):
+            if len(group) > 1:
+                with contextlib.suppress(Malformed, Refused):
+                    self._load_versions([sheet for sheets in group for sheet in sheets], {})
+                    continue
+            for sheets in group:
+                yield from self._load_alone(sheets)
 
-    def _load_versions(self, sheets: Sequence[Sheet]) -> int:
-        with contextlib.ExitStack() as until_committed, self.connection.begin():
-            earlier = self.records.find([sheet.file for sheet in sheets])
-            due = [sheet for sheet in sheets if self._is_due(sheet.file, earlier[sheet.file.key])]
-            replaced = sorted({found for sheet in due for found in earlier[sheet.file.key]})
-            self.records.write([sheet.file for sheet in due], replaced)
-            # A clash over the record is no fault of a file's. A deferred constraint, checked at the commit, is.
-            until_committed.enter_context(blaming_the_file(self.connection))
-            if replaced and self.options.replace == "file":
-                table = self.target.file_ids()
-                self.connection.execute(table.delete().where(table.c[0].in_(replaced)))
-            with contextlib.closing(convert_all(due, self.inserter.convert)) as converted:
-                return self.inserter.insert_all(converted)
+    def replace_tables(self) -> Iterator[Parked]:
+        """One transaction for the whole snapshot, so that nobody sees a table empty or half full."""
+        routes, unroutable = self._route()
+        yield from unroutable
+        with self.database.transaction(described(routes)):
+            current = {table for table in routes if not table.is_superseded()}
+        wanted = {file.key for table in current for file in routes[table]}
+        routed = {file.key for files in routes.values() for file in files}
+        self.done += [file for file in self.job.files if file.key in routed and file.key not in wanted]
+        sheets = yield from self._open([file for file in self.job.files if file.key in wanted])
+        sheets = [sheet for sheet in sheets if self.router.of_sheet(sheet) in current]
+        while True:
+            misfits = {
+                sheet: error for one in by_file(usual_first(sheets)) for sheet, error in self.router.fit(one).items()
+            }
+            refused = {sheet.file.key for sheet in misfits}
+            fitting = [sheet for sheet in sheets if sheet.file.key not in refused]
+            if not (faults := self._load_snapshot(self._newest(fitting))):
+                break
+            self.router.undo_shaping()
+            sheets = yield from park(faults, sheets)
+        self.done += files_of(fitting)
+        yield from park(misfits, ())
 
-    def _is_due(self, file: Delivered, earlier: dict[int, Record]) -> bool:
-        records = list(earlier.values())
-        # A layout without the date gives a file's versions different dates.
-        if any(self.job.is_behind(record.date) for record in records):
+    def _route(self) -> tuple[dict[Table, list[Delivered]], list[Parked]]:
+        routes: dict[Table, list[Delivered]] = {}
+        unroutable = []
+        for file in self.job.files:
+            try:
+                for table in self.router.of_file(file):
+                    routes.setdefault(table, []).append(file)
+            except Malformed as error:
+                unroutable.append(Parked(file, str(error)))
+        return routes, unroutable
+
+    def _due(self) -> Generator[Parked, None, list[Delivered]]:
+        routes, unroutable = self._route()
+        # One that was loaded, and has left the archive since, keeps its rows.
+        parked, keys = {one.file.key: one for one in unroutable if one.file.new}, set()
+        for table, files in routes.items():
+            with self.database.transaction(described([table])):
+                due = table.lacking(files)
+                if self.options.replace == "nothing" and not table.was_empty:  # only its record may have been deleted
+                    due = [file for file in due if file.new]
+                if any(file.adopted for file in due) and table.may_hold_rows_of_others():
+                    reason = _LOADED_BY_OTHERS.format(described([table]))
+                    parked |= {file.key: Parked(file, reason) for file in due if file.adopted}
+            keys |= {file.key for file in due}
+        self.done += [file for file in self.job.files if file.new and file.key not in keys and file.key not in parked]
+        yield from parked.values()
+        return [file for file in self.job.files if file.key in keys and file.key not in parked]
+
+    def _open(self, files: Sequence[Delivered]) -> Generator[Parked, None, list[FileSheet]]:
+        sheets = yield from self.files.sheets(files)
+        if sheets and (path := sqlite_path(self.database.url)):
+            sqlite_file.restrict(self.database, path, self.files.stats(files_of(sheets)))
+        return sheets
+
+    def _load_alone(self, sheets: Sequence[FileSheet]) -> Generator[Parked, None, bool]:
+        faults: Faults = {}
+        try:
+            judge(partial(self._load_versions, sheets, faults), partial(self.router.probe, self.router.sort(sheets)))
+        except Malformed as error:
+            yield from park(faults, ()) if faults else [Parked(sheets[0].file, str(error))]
             return False
-        if self.options.replace == "nothing":  # under new settings, the same rows would be appended again
-            return (self.job.date, file.checksum) not in [(record.date, record.checksum) for record in records]
-        return records != [self.records.wanted(file)]
+        return True
 
-    def _load_snapshot(self, sheets: Sequence[Sheet]) -> dict[Sheet, Malformed]:
-        """Make the table hold exactly these files, or change nothing and give those found at fault."""
-        wanted = {self.records.id_of(sheet.file): self.records.wanted(sheet.file) for sheet in sheets}
-        with self.connection.begin() as transaction:
-            if self.records.all() == wanted and not self.was_empty:
-                return {}
-            self.records.clear()
-            self.records.write([sheet.file for sheet in sheets])
-            self.connection.execute(self.target.table([]).delete())
-            rows = 0
-            faults: dict[Sheet, Malformed] = {}
-            with contextlib.closing(convert_all(sheets, self.inserter.convert)) as converted:
-                for sheet, pieces in converted:
-                    try:
-                        with blaming_the_file(self.connection):
-                            # After a fault the rest are only read, so that each bad file does not cost an attempt.
-                            rows += sum(0 for _ in pieces) if faults else self.inserter.insert(sheet, pieces)
-                    except Malformed as error:
-                        faults[sheet] = error
-            if faults:
-                transaction.rollback()
-                return faults
+    def _load_versions(self, sheets: Sequence[FileSheet], faults: Faults) -> None:
+        by_table, rows = self.router.sort(sheets), 0
+        with contextlib.ExitStack() as until_committed, self.database.transaction(described(by_table)):
+            recorded = {table: table.record_versions(files_of(some)) for table, some in by_table.items()}
+            # A clash over the record is no fault of a file's. A deferred constraint, checked at the commit, is.
+            until_committed.enter_context(self.database.suspecting_the_file())
+            for table, (keys, replaced) in recorded.items():
+                due = [sheet for sheet in by_table[table] if sheet.file.key in keys]
+                table.delete_rows(replaced)
+                if self.options.replace == "file":
+                    self.router.drop_strays(table, files_of(due))
+                rows += table.insert(due, faults)
         self.rows += rows
-        return {}
+        self.done += files_of(sheets)
+
+    def _newest(self, sheets: Sequence[FileSheet]) -> dict[Table, list[FileSheet]]:
+        by_table = self.router.sort(sheets)
+        for table, some in by_table.items() if self.options.snapshot == "file" else ():
+            last = max(reversed(some), key=lambda sheet: sheet.file.values["now"])  # type: ignore[arg-type, return-value]
+            by_table[table] = [sheet for sheet in some if sheet.file is last.file]
+        return by_table
+
+    def _load_snapshot(self, by_table: dict[Table, list[FileSheet]]) -> Faults:
+        """Make the tables hold exactly these sheets, or change nothing and give those found at fault."""
+        sheets, faults = [sheet for some in by_table.values() for sheet in some], Faults()
+        begun: list[FileSheet] = []
+
+        def attempt() -> int:
+            rows = 0
+            with contextlib.ExitStack() as until_committed, self.database.transaction(described(by_table)):
+                changed = [table for table, some in by_table.items() if table.record_snapshot(files_of(some))]
+                until_committed.enter_context(self.database.suspecting_the_file())
+                for table in changed:
+                    for sheet in by_table[table]:
+                        begun.append(sheet)
+                        rows += table.insert([sheet], faults)
+                if len(files_of(sheets)) > 1:  # a refusal at the commit could be for any of them
+                    until_committed.close()
+            return rows
+
+        try:
+            self.rows += judge(attempt, partial(self.router.probe, by_table))
+        except Malformed as error:
+            faults[begun[-1]] = error
+            # The rest are only read, so that each bad file does not cost an attempt.
+            for sheet in sheets[sheets.index(begun[-1]) + 1 :]:
+                try:
+                    read_through(sheet)
+                except Malformed as other:
+                    faults[sheet] = other
+        return faults
 
 
-def _groups(sheets: Sequence[Sheet]) -> Iterator[list[Sheet]]:
-    group: list[Sheet] = []
-    for sheet in sheets:
-        if group and (len(group) == GROUP_FILES or sum(each.file.size for each in (*group, sheet)) > GROUP_BYTES):
+def _groups(files: Sequence[list[FileSheet]]) -> Iterator[list[list[FileSheet]]]:
+    group: list[list[FileSheet]] = []
+    size = 0
+    for sheets in files:
+        if group and (len(group) == GROUP_FILES or size + sheets[0].file.size > GROUP_BYTES):
             yield group
-            group = []
-        group.append(sheet)
+            group, size = [], 0
+        group.append(sheets)
+        size += sheets[0].file.size
     if group:
         yield group

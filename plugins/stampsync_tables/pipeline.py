@@ -7,11 +7,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from stampsync_tables.reader import Block
+from stampsync_tables.blocks import Block
 from stampsync_tables.sheets import Sheet
 from stampsync_tables.text import Malformed
 
-Piece = TypeVar("Piece")
+Data = TypeVar("Data")
+AnySheet = TypeVar("AnySheet", bound=Sheet)
+Piece = tuple[int, Data]
+"""A converted block, after its number of rows."""
 
 THREADS = min(os.cpu_count() or 1, 4)
 BYTES_AHEAD = 4 << 20
@@ -19,28 +22,36 @@ BLOCKS_AHEAD = 16
 
 
 def convert_all(
-    sheets: Iterable[Sheet], convert: Callable[[Sheet, Block], Piece]
-) -> Generator[tuple[Sheet, Iterator[Piece]], None, None]:
+    sheets: Iterable[AnySheet], convert: Callable[[AnySheet, Block], Piece[Data]]
+) -> Generator[tuple[AnySheet, Iterator[Piece[Data]]], None, None]:
     """Give each sheet with its converted blocks, in order. A sheet's fault is raised from its own pieces."""
     with ThreadPoolExecutor(THREADS) as pool:
 
-        def start() -> Iterator[tuple[Sheet, int, Future[Piece] | None]]:
+        def start() -> Iterator[tuple[AnySheet, int, Future[Piece[Data]] | None]]:
             for sheet in sheets:
                 yield sheet, 0, None  # a sheet with no rows still has its turn
                 try:
                     for block in sheet.blocks():
                         yield sheet, len(block.text), pool.submit(convert, sheet, block)
                 except Malformed as error:
-                    failure: Future[Piece] = Future()
+                    failure: Future[Piece[Data]] = Future()
                     failure.set_exception(error)
                     yield sheet, 0, failure
 
         for sheet, tasks in itertools.groupby(_ahead(start()), key=lambda task: task[0]):
-            yield sheet, (future.result() for _, _, future in tasks if future)
+            yield sheet, _counted(sheet, (future.result() for _, _, future in tasks if future))
 
 
-def _ahead(tasks: Iterator[tuple[Sheet, int, Piece]]) -> Iterator[tuple[Sheet, int, Piece]]:
-    started: deque[tuple[Sheet, int, Piece]] = deque()
+def _counted(sheet: Sheet, pieces: Iterator[Piece[Data]]) -> Iterator[Piece[Data]]:
+    total = 0
+    for piece in pieces:
+        total += piece[0]
+        yield piece
+    sheet.reader.body.require_count(total)
+
+
+def _ahead(tasks: Iterator[tuple[AnySheet, int, Data]]) -> Iterator[tuple[AnySheet, int, Data]]:
+    started: deque[tuple[AnySheet, int, Data]] = deque()
     for task in tasks:
         started.append(task)
         while len(started) > BLOCKS_AHEAD or sum(size for _, size, _ in started) > BYTES_AHEAD:

@@ -1,128 +1,184 @@
-"""Cuts a CSV file into blocks of whole rows, and reads each block strictly. Blocks can be read on any thread.
+"""Reads the blocks of a table strictly. Blocks can be read on any thread.
 
-Arrow is fast but forgives broken quoting, so a regular expression vouches for a block first. Any block that
-either of them refuses goes to the standard library's strict reader, which has the last word.
+Arrow is fast but forgives broken quoting, so regular expressions vouch for a block first. Any block that they or
+Arrow refuse goes to the standard library's strict reader, which has the last word.
 """
 
-import csv
+import re
+import struct
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from stampsync.plugin import counted
-from stampsync_tables.boundaries import before_total, end_of_rows
+from stampsync_tables.blocks import Block, Body
+from stampsync_tables.cells import is_value, kind, trimmed
+from stampsync_tables.dialect import BadQuote, Row
 from stampsync_tables.header import find_header
 from stampsync_tables.options import Options
 from stampsync_tables.text import Malformed, TextFile
+from stampsync_tables.writing import characters
 
 BLOCK_SIZE = 1 << 20
-MAX_ROW = 16 << 20
 MAX_COLUMNS = 4000
 MAX_TIDY_COLUMNS = 200  # beyond this, the expression that counts fields outgrows RE2's fast engine
 
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
-
-
-class Block(NamedTuple):
-    text: bytes
-    offset: int
-
 
 class Reader:
-    def __init__(self, path: Path, options: Options) -> None:
-        self.file = TextFile(path, options.encoding)
-        self.header = find_header(self.file, options)
-        self.delimiter, self.width = self.header.delimiter, len(self.header.cells)
-        self.total_row = options.total_row
+    def __init__(self, file: TextFile, options: Options, of_workbook: bool = False) -> None:
+        self.header = find_header(file, options, of_workbook)
+        self.dialect, self.width = self.header.dialect, self.header.width
         if self.width > MAX_COLUMNS:
             raise Malformed(f"there are {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
+        self.body = Body(file, self.header, options)
+        self._quote_is_guessed = options.quote is None and not of_workbook
+        names = [name.lower() for name in trimmed(self.header.cells)]
+        # A lone name, or a row of years, may as well be a record.
+        self._names = names if len(names) > 1 and any(kind(name) == "word" for name in names) else []
+        name = "|".join(
+            _literal(name[:20]) + r"[^\r\n]*?" * (len(name) > 20) for name in trimmed(self.header.cells)[:50]
+        )
+        self._like_header = rf'(?:\xef\xbb\xbf)?[ "]*(?i:{name})[ "]*{_literal(self.dialect.delimiter)}[ "]*(?i:{name})'
 
     def blocks(self, growth: int = 0) -> Iterator[Block]:
         """`growth` is the bytes that each row will gain. Where that could swell a block manyfold, they are smaller."""
         size = min(BLOCK_SIZE, max(BLOCK_SIZE // 16, 8 * BLOCK_SIZE * self.width // (self.width + growth)))
-        offset = skip = self.header.size
-        rest = b""
-        for chunk in self.file.chunks(size):
-            text, skip = rest + chunk[skip:], max(0, skip - len(chunk))
-            end = end_of_rows(text, self.delimiter + " " * self.header.spaced)
-            if end := self._before_total(text, end):  # a total is held back until it proves not to be the last row
-                yield Block(text[:end], offset)
-            rest, offset = text[end:], offset + end
-            if len(rest) > MAX_ROW:
-                raise Malformed(f"this row is over {MAX_ROW >> 20} MiB long; is a quote left open?", offset)
-        end = self._before_total(rest, len(rest))
-        if end:
-            yield Block(rest[:end], offset)
-        if end < len(rest) and self.total_row == "refuse":
-            raise Malformed('the last row looks like a total; set `total_row` to "skip" or "keep"', offset + end)
+        return self.body.blocks(size)
 
     def tidy(self, block: Block) -> bytes | None:
         """The block as merge would write it, if that needs no parsing: one line a row, and no needless quotes."""
-        if self.delimiter != "," or self.header.spaced or not 1 < self.width <= MAX_TIDY_COLUMNS:
+        text = block.text
+        if self.dialect.delimiter != "," or not 1 < self.width == len(self.header.cells) <= MAX_TIDY_COLUMNS:
             return None
         first = r'(?:[!#-+\--~][^,"\r\n]*|"[^,"\r\n]*,(?:[^"\r\n]|"")*")'  # not blank, so neither is the row
         field = r'(?:[^,"\r\n]*|"[^,"\r\n]*(?:,|"")(?:[^"\r\n]|"")*")'
-        if not _matches(block.text, rf"(?:{first}(?:,{field}){{{self.width - 1}}}\r?\n)*"):
+        if not _finds(text, rf"\A(?:{first}(?:,{field}){{{self.width - 1}}}\r?\n)*\z") or not self._is_ordinary(text):
             return None
-        return block.text.replace(b"\r", b"") if b"\r" in block.text else block.text
+        if not self.dialect.quote and b'"' in text:
+            return None
+        return text.replace(b"\r", b"") if b"\r" in text else text
 
     def columns(self, block: Block) -> list[pa.StringArray]:
-        """The fields as typed, less the blank rows."""
-        mark = rf"\x{ord(self.delimiter):02x}"
-        field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        rows_of_fields = rf"{field}(?:[{mark}\r\n]{field})*"
-        if not self.header.spaced and (b'"' not in block.text or _matches(block.text, rows_of_fields)):
-            try:
-                return _without_blank_rows(self._parse(block.text))
-            except pa.ArrowInvalid:
-                pass
-        rows = [cells for _, cells in self._rows(block)]
-        return [pa.array([cells[index] for cells in rows], pa.string()) for index in range(self.width)]
+        """The fields as typed, less blank rows, comments and repeats of the header."""
+        columns = self._parse(block.text) if self._is_ordinary(block.text) else None
+        if columns is None:
+            rows = [row.cells for row in self._rows(block)]
+            columns = [pa.array([cells[index] for cells in rows], pa.string()) for index in range(self.width)]
+        return columns[: len(self.header.cells)]
 
     def fault(self, block: Block, row: int, problem: str) -> Malformed:
         """The error for one row of `columns`."""
-        return Malformed(problem, block.offset, [line for line, _ in self._rows(block)][row])
+        return Malformed(problem, block.offset, [one.start for one in self._rows(block)][row])
 
-    def _before_total(self, text: bytes, end: int) -> int:
-        return end if self.total_row == "keep" else before_total(text, end, self.delimiter)
+    def _is_ordinary(self, text: bytes) -> bool:
+        if self.dialect.spaced or not self.dialect.has_plain_quoting(text):
+            return False
+        # RE2 skips ahead to a fixed first character, which a choice of line ends would prevent.
+        starts = (r"\A", r"\n", r"\r") if b"\r" in text else (r"\A", r"\n")
+        return not self._names or not any(_finds(text, start + self._like_header) for start in starts)
 
-    def _parse(self, text: bytes) -> list[pa.StringArray]:
+    def _parse(self, text: bytes) -> list[pa.StringArray] | None:
+        """None leaves the block to the strict reader."""
+        mark, quoted = _literal(self.dialect.delimiter), bool(self.dialect.quote) and b'"' in text
+        field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
+        if quoted and not _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z"):
+            return None
         names = [str(index) for index in range(self.width)]
         if text.startswith(b"\xef\xbb\xbf"):
             text = b"\n" + text  # or Arrow would take it for a byte-order mark, and drop it
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-
-    def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not blank, with the number of the block's lines before it."""
-        lines = map(bytes.decode, block.text.splitlines(keepends=True))
-        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self.header.spaced)
-        line = 0
         try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    if len(cells) != self.width:
-                        found = f"{counted(len(cells), 'field')}, but the header on line {self.header.line}"
-                        raise Malformed(f"this row has {found} has {self.width}", block.offset, line)
-                    yield line, cells
-                line = reader.line_num
-        except csv.Error as error:
-            cut_off = "end of data" in str(error)
-            problem = "the file ends inside quotes" if cut_off else "text follows a closing quote; is one left open?"
-            raise Malformed(problem, block.offset, line) from None
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(text),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.dialect.delimiter, quote_char=quoted and '"', newlines_in_values=True
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        if any(characters(spare).strip() for spare in columns[len(self.header.cells) :]):
+            return None
+        if quoted and self._quote_is_guessed and any(map(self._may_hold_rows, columns)):
+            return None
+        return _without_blank_rows(columns)
+
+    def _may_hold_rows(self, column: pa.StringArray) -> bool:
+        text = characters(column)
+        if self.width == 1 or not (b"\n" in text or b"\r" in text):
+            return False
+        several_lines = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
+        return bool((pc.max(pc.count_substring(several_lines, self.dialect.delimiter)).as_py() or 0) >= self.width - 1)
+
+    def _rows(self, block: Block) -> Iterator[Row]:
+        lines = block.text.splitlines(keepends=True)
+        try:
+            for row in self.dialect.rows(lines):
+                if self._is_header_again(row, block):
+                    continue
+                if len(row.cells) != self.width or any(map(str.strip, row.cells[len(self.header.cells) :])):
+                    raise Malformed(self._wrong_width(row, lines[row.start]), block.offset, row.start)
+                if row.end > row.start + 1 and self._quote_is_guessed and self._are_rows(lines[row.start : row.end]):
+                    problem = "a quote joins this line to the next, yet each could be a row"
+                    advice = 'set `quote` to "" if quotes are text, or else to \'"\''
+                    raise Malformed(f"{problem}; {advice}", block.offset, row.start)
+                yield row
+        except BadQuote as error:
+            escaped = not self.dialect.escape and b'\\"' in b"".join(lines[error.lines : error.lines + 5])
+            advice = "for \\\" set `escape` to '\\'" if escaped else 'if quotes are text, set `quote` to ""'
+            raise Malformed(f"{error}; {advice}", block.offset, error.lines) from None
+
+    def _is_header_again(self, row: Row, block: Block) -> bool:
+        if row.cells[0].strip('\ufeff" ').lower() not in self._names:
+            return False
+        names = [name.strip('"').lower() for name in trimmed(row.cells)]
+        if names != self._names and sorted(names) == sorted(self._names):
+            raise Malformed("this is the header again, with its columns in another order", block.offset, row.start)
+        return names == self._names
+
+    def _are_rows(self, lines: list[bytes]) -> bool:
+        """Whether two stray quotes may have swallowed rows, as `"Big box` and a later `Pipe 12"` do."""
+        delimiter = self.dialect.delimiter
+        rows = [line.decode().split(delimiter) for line in lines if line.strip()]
+        if self.width == 1 or len(rows) < 2 or any(len(cells) != self.width for cells in rows):
+            return False
+        if delimiter not in ",;":
+            return True
+        # These also part an address or a sentence, and then the lines do not look alike.
+        fields = [cell.rstrip() for cells in rows for cell in cells]
+        if sum(cell.count('"') for cell in fields) > 2 or any(cell == '"' or cell.startswith(" ") for cell in fields):
+            return False
+        pairs = (pair for pair in zip(*rows[:2], strict=True) if '"' not in "".join(pair))
+        return not any(is_value(one) and kind(other) == "word" and not re.search(r"\d", other) for one, other in pairs)
+
+    def _wrong_width(self, row: Row, line: bytes) -> str:
+        names, found = len(self.header.cells), counted(len(row.cells), "field")
+        source = f"the header on line {self.header.line} has" if self.header.line else "`columns` has"
+        problem = f"this row has {found}, but {source} {names}"
+        if self.width != names and len(row.cells) == names:
+            problem = f"this row has {found}, but the first row has {self.width}"
+        if not self.dialect.escape and re.search(rb'\\["%s]|\\\r?$' % re.escape(self.dialect.delimiter.encode()), line):
+            return f"{problem}; if a backslash escapes, set `escape` to '\\'"
+        if self._quote_is_guessed and b'"' in line and len(line.split(self.dialect.delimiter.encode())) == self.width:
+            return f'{problem}; if quotes are text, set `quote` to ""'
+        if line.startswith((b"#", b"//", b"--", b"%", b";")):
+            return f"{problem}; if it is a comment, set `comment`"
+        if len(row.cells) > names:
+            return f"{problem}; if the header is further down, name its `columns`"
+        return f"{problem}; if the rows end here, set `footer`"
 
 
-def _matches(text: bytes, pattern: str) -> bool:
-    return bool(pc.match_substring_regex(pa.scalar(text, pa.binary()), rf"\A{pattern}\z").as_py())
+def _literal(text: str) -> str:
+    """For RE2, which reads binary text as Latin-1."""
+    return "".join(rf"\x{byte:02x}" for byte in text.encode())
+
+
+def _finds(text: bytes, pattern: str) -> bool:
+    buffers = [None, pa.py_buffer(struct.pack("2i", 0, len(text))), pa.py_buffer(text)]  # a scalar would be a copy
+    return bool(pc.match_substring_regex(pa.Array.from_buffers(pa.binary(), 1, buffers), pattern).true_count)
 
 
 def _without_blank_rows(columns: list[pa.StringArray]) -> list[pa.StringArray]:

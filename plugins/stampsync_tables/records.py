@@ -9,8 +9,9 @@ import msgspec
 import sqlalchemy as sa
 
 from stampsync.plugin import Delivered, Job, valid_unicode
-from stampsync_tables.options import Options
-from stampsync_tables.target import SQL_TYPES, TABLE_OPTIONS, Target
+from stampsync_tables.options import shaping_hash
+from stampsync_tables.sql_types import SQL_TYPES
+from stampsync_tables.target import TABLE_OPTIONS, Target
 
 _IDS_AT_ONCE = 900
 """Old SQLite allows 999 parameters."""
@@ -39,9 +40,12 @@ class Records:
             **TABLE_OPTIONS,
         )
         self.table.create(self.connection, checkfirst=True)
-        # Only the settings that shape rows: a new password is no reason to load a file again.
-        shaping = [getattr(target.options, key) for key in Options.__struct_fields__]
-        self._settings = hashlib.sha256(msgspec.json.encode(shaping, order="sorted")).hexdigest()[:16]
+        self._settings, self._schema = shaping_hash(target.options), target.schema
+        self._template = ""
+        """For a `table` with fields, the end of `settings`: it tells this step's tables from another step's."""
+        if target.full_name != target.options.table:
+            self._template = hashlib.sha256(target.options.table.encode()).hexdigest()[:6]
+            self._settings = self._settings[:10] + self._template
         self._of_table = self.table.c.table_name == target.name
 
     def id_of(self, file: Delivered) -> int:
@@ -65,6 +69,19 @@ class Records:
         for some in _in_pieces(one for group in ids.values() for one in group):
             found |= self._select(self.table.c.id.in_(some))
         return {key: {one: found[one] for one in group if one in found} for key, group in ids.items()}
+
+    def elsewhere(self, files: Sequence[Delivered]) -> Iterator[tuple[Delivered, str, int]]:
+        """Each other table that this step has put one of these files in, with the file's id there."""
+        columns, feeds = self.table.c, (self.job.feed, *self.job.former_names)
+        by_key = {valid_unicode(key): file for file in files for key in _keys(file)}
+        query = sa.select(*columns["id", "table_name", "feed", "file", "date", "checksum"])
+        query = query.where(~self._of_table, columns.settings.endswith(self._template), columns.file.in_(by_key))
+        for found, table, feed, key, date, checksum in self.connection.execute(query).all():
+            if key not in by_key or self.job.is_behind(date):
+                continue
+            file = by_key[key]
+            if feed in feeds or (checksum in file.adopted_checksums and feed not in self.job.other_feeds):
+                yield file, ".".join(filter(None, [self._schema, table])), found
 
     def first_date(self) -> dt.date | None:
         first: dt.date | None = self.connection.scalar(sa.select(sa.func.min(self.table.c.date)).where(self._of_table))

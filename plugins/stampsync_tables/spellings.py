@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Callable
 from decimal import Decimal
 
 MONTHS = "january february march april may june july august september october november december"
@@ -14,14 +15,23 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+_CURRENCY = re.compile(r"(?P<before>[-+(]?) ?(?P<sign>[A-Z]{0,2}\$|[£¥\u20a0-\u20c0]) ?(?P<after>.*)")
+_CURRENCY_LAST = re.compile(r"(?P<before>.*?) ?(?P<sign>[$£¥\u20a0-\u20c0])(?P<after>[-)]?)")
+_DAY_AND_MONTH = r"(\d\d?)([-/.])(\d\d?)\2(\d{4})"
 _TIME = re.compile(
     r"[T, ] *(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([AP]M)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$", re.IGNORECASE
 )
 
 
+def split_currency(text: str) -> tuple[str, str | None]:
+    """An amount without its currency sign, and that sign."""
+    found = _CURRENCY.fullmatch(text) or _CURRENCY_LAST.fullmatch(text)
+    return (found["before"] + found["after"], found["sign"]) if found else (text, None)
+
+
 def number_readings(text: str) -> dict[str, Decimal]:
     """What a number is if the decimal mark is a point, and if it is a comma. Most can only be read one way."""
-    text = text.replace("\u2212", "-")
+    text, _ = split_currency(text.strip().replace("\u2212", "-"))
     negative = re.fullmatch(r"-(.+)|(.+)-|\((.+)\)", text)
     digits = negative[negative.lastindex or 0] if negative else text.removeprefix("+")
     readings = {}
@@ -54,8 +64,19 @@ def read_boolean(text: str) -> str:
     return BOOLEANS[text.lower()]
 
 
-def read_time(text: str, form: str | None) -> dt.datetime:
-    """A date, with its time and offset if it has them. The ISO form is understood whatever the format."""
+def day_order(text: str) -> str | None:
+    """Which comes first, if this date can only be read one way: `day` or `month`."""
+    found = re.match(_DAY_AND_MONTH, text.strip())
+    if not found or (int(found[1]) > 12) == (int(found[3]) > 12):
+        return None
+    return "day" if int(found[1]) > 12 else "month"
+
+
+def read_time(text: str, form: str | None, orders: Callable[[], set[str]]) -> dt.datetime:
+    """A date, with its time and offset if it has them. The ISO form is understood whatever the format.
+
+    `orders` gives each `day_order` that its column has.
+    """
     if form is not None:
         try:
             return dt.datetime.strptime(text, form)  # noqa: DTZ007
@@ -63,7 +84,7 @@ def read_time(text: str, form: str | None) -> dt.datetime:
             if not re.match(r"\d{4}-\d\d-\d\d", text):
                 raise ValueError(f"does not fit the format {form}") from None
     clock = _TIME.search(text)
-    year, month, day = _date_parts(text[: clock.start()] if clock else text)
+    year, month, day = _date_parts(text[: clock.start()] if clock else text, orders)
     try:
         return dt.datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}{_iso_time(clock) if clock else ''}")
     except ValueError:
@@ -78,13 +99,15 @@ def _iso_time(clock: re.Match[str]) -> str:
     return f"T{hours:02}:{minute}:{second or '00'}.{fraction or 0}{'Z' if zone.isalpha() else zone}"
 
 
-def _date_parts(text: str) -> tuple[int, int, int]:
+def _date_parts(text: str, orders: Callable[[], set[str]]) -> tuple[int, int, int]:
     if found := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)", text):
         year, month, day = map(int, filter(None, found.groups()))
         return year, month, day
-    if found := re.fullmatch(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", text):
+    if found := re.fullmatch(_DAY_AND_MONTH, text):
         first, second, year = int(found[1]), int(found[3]), int(found[4])
         if first != second and max(first, second) <= 12:
+            if len(known := orders()) == 1:
+                return (year, second, first) if "day" in known else (year, first, second)
             day_first, month_first = (form.replace("/", found[2]) for form in ("%d/%m/%Y", "%m/%d/%Y"))
             raise ValueError(
                 f'could be day or month first; give the column "{day_first}" or "{month_first}" in `formats`'

@@ -1,5 +1,6 @@
 """The table that is loaded: its columns as they are, and the making of those that are missing."""
 
+import secrets
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,10 +8,12 @@ import sqlalchemy as sa
 
 from stampsync.plugin import StampsyncError, printable
 from stampsync_tables.database import MYSQL
+from stampsync_tables.files import mismatch
 from stampsync_tables.options import FILE_COLUMN, LoadOptions, fold, folded
-from stampsync_tables.sheets import Sheet, declared, mismatch
+from stampsync_tables.sheets import Sheet, declared
+from stampsync_tables.sql_types import SqlType, as_existing, bound_type, holds_instants, new_type
 from stampsync_tables.text import Malformed
-from stampsync_tables.values import DIGITS, PLACES, Column
+from stampsync_tables.values import Column
 
 FILE_KEY = fold(FILE_COLUMN)
 TABLE_OPTIONS: dict[str, Any] = {
@@ -18,42 +21,37 @@ TABLE_OPTIONS: dict[str, Any] = {
 }
 MAX_NAME = {"postgresql": 63, "mysql": 64, "mariadb": 64}
 MAX_COLUMNS = 1000
-SQL_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
-    "text": sa.Text().with_variant(sa.UnicodeText(), "mssql").with_variant(sa.Text(2**30 - 1), *MYSQL),
-    "integer": sa.BigInteger(),
-    "decimal": sa.Numeric(DIGITS, PLACES).with_variant(sa.Numeric(), "postgresql", "sqlite"),
-    "float": sa.Double(),
-    "boolean": sa.Boolean(),
-    "date": sa.Date(),
-    "timestamp": sa.DateTime(),
-    "timestamptz": sa.DateTime(timezone=True),
-}
-TYPE_NAMES: dict[Any, str] = {
-    sa.Enum: "other",
-    (sa.String, sa.types.NullType): "text",
-    sa.Boolean: "boolean",
-    sa.Integer: "integer",
-    sa.Float: "float",
-    sa.Numeric: "decimal",
-    sa.DateTime: "timestamp",
-    sa.Date: "date",
-}
+
+
+class Unfit(StampsyncError):
+    """The table is not one that these settings can load."""
+
+
+def longest_name(dialect: sa.Dialect) -> int:
+    return MAX_NAME.get(dialect.name, min(dialect.max_identifier_length, 255))
 
 
 class Target:
-    def __init__(self, connection: sa.Connection, options: LoadOptions) -> None:
-        self.connection, self.options = connection, options
-        schema, _, self.name = options.table.rpartition(".")
+    def __init__(self, connection: sa.Connection, full_name: str, options: LoadOptions) -> None:
+        self.connection, self.dialect, self.full_name, self.options = connection, connection.dialect, full_name, options
+        schema, _, self.name = full_name.rpartition(".")
         self.schema = schema or None
         self.columns: dict[str, Column] = {}
         """Keyed by `fold`. Empty while there is no table."""
+        self._types: dict[str, SqlType] = {}
         self._self_filling: set[str] = set()
         self._reflect()
 
     def table(self, names: Iterable[str]) -> sa.Table:
         """For statements. Keys are positions, since a header's names need not suit a driver's placeholders."""
-        columns = (sa.Column(name, sa.types.NullType(), key=f"c{index}") for index, name in enumerate(names))
+        columns = (
+            sa.Column(name, bound_type(self._types[name], self.dialect), key=f"c{index}")
+            for index, name in enumerate(names)
+        )
         return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema)
+
+    def takes_instants(self, names: Iterable[str]) -> bool:
+        return any(holds_instants(self._types[name], self.dialect) for name in names)
 
     def file_ids(self) -> sa.Table:
         """The table, with only the column that tells which file a row came from."""
@@ -69,16 +67,14 @@ class Target:
 
     def require_bookkeeping(self) -> None:
         if self.columns and self.options.replace == "file" and FILE_KEY not in self.columns:
-            raise StampsyncError(
-                f"table {self.options.table} cannot tell which file a row came from, so a corrected file could not "
-                f"replace its rows; run `ALTER TABLE {self.options.table} ADD {FILE_COLUMN} BIGINT`, "
+            raise Unfit(
+                f"table {self.full_name} cannot tell which file a row came from, so a corrected file could not "
+                f"replace its rows; run `ALTER TABLE {self.full_name} ADD {FILE_COLUMN} BIGINT`, "
                 'or set replace = "nothing" to only append'
             )
         for key, name in self._added().items():
             if self.columns and key not in self.columns and not self.options.union:
-                raise StampsyncError(
-                    f"table {self.options.table} has no column '{name}'; add it, or set `union = true`"
-                )
+                raise Unfit(f"table {self.full_name} has no column '{name}'; add it, or set `union = true`")
 
     def lacks(self, sheet: Sheet) -> list[Column]:
         """The columns to make before this file can be loaded. Raises if the settings do not allow its header."""
@@ -88,75 +84,85 @@ class Target:
         if self.columns and not self.options.union:
             expected = {key: column.name for key, column in self.columns.items() if key not in (*added, FILE_KEY)}
             if not expected.keys() - self._self_filling <= sheet.names.keys() <= expected.keys():
-                raise mismatch(sheet, f"table {self.options.table}", expected.values())
+                raise mismatch(sheet, f"table {self.full_name}", expected.values())
         new = [name for key, name in (sheet.names | added).items() if key not in self.columns]
-        longest = MAX_NAME.get(self.connection.dialect.name, self.connection.dialect.max_identifier_length)
         for name in new:
-            unreadable = "`" in name and self.connection.dialect.name in MYSQL  # SQLAlchemy misreads it later
-            if len(name.encode()) > longest or not name.isprintable() or unreadable:
+            unreadable = "`" in name and self.dialect.name in MYSQL  # SQLAlchemy misreads it later
+            if len(name.encode()) > longest_name(self.dialect) or not name.isprintable() or unreadable:
                 raise Malformed(f"this database cannot have a column named '{printable(name[:200])}'; `rename` it")
         if new and len(self.columns) + len(new) > MAX_COLUMNS:
             raise Malformed(f"the table would have more than {MAX_COLUMNS:,} columns")
         return [self._limited(declared(name, self.options)) for name in new]
 
     def extend(self, columns: list[Column]) -> None:
-        """Create the table with these columns, or add them to it."""
-        definitions = [sa.Column(column.name, self._sql_type(column)) for column in columns]
+        """Create the table with these columns, or add those that it lacks."""
+        self._reflect()  # another run, or an attempt that MySQL could not undo, may have made some
+        columns = [column for column in columns if fold(column.name) not in self.columns]
+        definitions = [sa.Column(column.name, new_type(column.type, self.dialect)) for column in columns]
         if not self.columns and self.options.replace == "file":
             definitions.append(sa.Column(FILE_COLUMN, sa.BigInteger()))
         table = sa.Table(self.name, sa.MetaData(), *definitions, schema=self.schema, **TABLE_OPTIONS)
         if self.columns:
-            dialect = self.connection.dialect
             for definition in definitions:
-                name, column = dialect.identifier_preparer.format_table(table), sa.schema.CreateColumn(definition)
-                self.connection.exec_driver_sql(f"ALTER TABLE {name} ADD {column.compile(dialect=dialect)}", ())
+                self._alter(f"ADD {sa.schema.CreateColumn(definition).compile(dialect=self.dialect)}")
         else:
             table.create(self.connection)
         self._reflect()
 
+    def retract(self, columns: list[Column]) -> None:
+        """Undo `extend`, as far as no value would be lost."""
+        self._reflect()
+        keys = {fold(column.name) for column in columns} & self.columns.keys()
+        if keys and keys == self.columns.keys() - {FILE_KEY}:
+            if not self.has_rows():
+                self.table([]).drop(self.connection)
+        else:
+            for column in self.table(self.columns[key].name for key in sorted(keys)).c:
+                if self.connection.scalar(sa.select(column).where(column.is_not(None)).limit(1)) is None:
+                    self._alter(f"DROP COLUMN {self.dialect.identifier_preparer.format_column(column)}")
+        self._reflect()
+
+    def probe(self) -> None:
+        """Do what a load needs, with nothing from any file: insert no rows, or make a table and drop it."""
+        self._reflect()
+        if self.columns:
+            table = self.table([self.columns[min(self.columns, key=self._self_filling.__contains__)].name])
+            self.connection.execute(table.insert().from_select(list(table.c), table.select().where(sa.false())))
+        else:
+            name, column = f"_stampsync_probe_{secrets.token_hex(4)}", sa.Column("a", sa.Integer())
+            table = sa.Table(name, sa.MetaData(), column, schema=self.schema, **TABLE_OPTIONS)
+            table.create(self.connection)
+            table.drop(self.connection)
+
+    def _alter(self, change: str) -> None:
+        name = self.dialect.identifier_preparer.format_table(self.table([]))
+        self.connection.exec_driver_sql(f"ALTER TABLE {name} {change}", ())
+
     def _added(self) -> dict[str, str]:
         return folded({name: name for name in self.options.add})
 
-    def _sql_type(self, column: Column) -> sa.types.TypeEngine[Any]:
-        if self.connection.dialect.name in MYSQL and column.type.startswith("timestamp"):
-            from sqlalchemy.dialects.mysql import DATETIME
-
-            return DATETIME(fsp=6)  # the plain type drops fractions of a second
-        return SQL_TYPES[column.type]
-
     def _limited(self, column: Column) -> Column:
         # SQLite stores a decimal as a double.
-        return column._replace(significant=15) if self.connection.dialect.name == "sqlite" else column
+        return column._replace(significant=15) if self.dialect.name == "sqlite" else column
 
     def _reflect(self) -> None:
+        self.columns, self._types, self._self_filling = {}, {}, set()
         inspector = sa.inspect(self.connection)
         if not inspector.has_table(self.name, self.schema):
             return
-        if self.connection.dialect.name in MYSQL:
-            engine = inspector.get_table_options(self.name, self.schema).get(f"{self.connection.dialect.name}_engine")
+        if self.dialect.name in MYSQL:
+            engine = inspector.get_table_options(self.name, self.schema).get(f"{self.dialect.name}_engine")
             if engine in ("MyISAM", "Aria", "MEMORY", "CSV", "ARCHIVE"):
-                raise StampsyncError(f"table {self.options.table} is {engine}, which cannot undo a load; use InnoDB")
+                raise Unfit(f"table {self.full_name} is {engine}, which cannot undo a load; use InnoDB")
         reflected = inspector.get_columns(self.name, self.schema)
         for found in reflected:
             key = fold(found["name"])
-            self.columns[key] = self._limited(self._column(found["name"], found["type"]))
+            self.columns[key] = self._limited(
+                as_existing(declared(found["name"], self.options), found["type"], self.dialect)
+            )
+            self._types[found["name"]] = found["type"]
             row_id = found.get("primary_key") and isinstance(found["type"], sa.INTEGER)  # only SQLite reports this
             if row_id or any(found.get(source) for source in ("default", "autoincrement", "identity", "computed")):
                 self._self_filling.add(key)
         if len(self.columns) < len(reflected):
-            raise StampsyncError(f"table {self.options.table} has columns that differ only in case or spacing")
-
-    def _column(self, name: str, kind: sa.types.TypeEngine[Any]) -> Column:
-        """The table's type decides. `types` can only say more: that text holds dates, or that an integer is a flag."""
-        column = declared(name, self.options)
-        actual = next((text for classes, text in TYPE_NAMES.items() if isinstance(kind, classes)), "other")
-        if actual == "timestamp" and getattr(kind, "timezone", False):
-            actual = "timestamptz"
-        if actual == "integer" and getattr(kind, "display_width", None) == 1 and column.type == "text":
-            actual = "boolean"  # MySQL's BOOLEAN
-        if actual in ("text", column.type) or (actual, column.type) in (
-            ("integer", "boolean"),
-            ("timestamp", "timestamptz"),
-        ):
-            return column
-        return column._replace(type=actual, places=None)
+            raise Unfit(f"table {self.full_name} has columns that differ only in case or spacing")

@@ -1,16 +1,18 @@
-"""A file as a stream of UTF-8, however it was compressed and encoded."""
+"""A member of a file as a stream of UTF-8, and the places in it that errors name."""
 
 import codecs
-import gzip
+import contextlib
+import itertools
 import re
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterator
+from typing import IO
 
-from stampsync.plugin import StampsyncError
+from stampsync.plugin import StampsyncError, Unreadable, printable
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-UTF8_SIGNS = re.compile(rb"\xef\xbb\xbf|[\xc3\xd0][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]")
+READ_UNASKED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+LINE_SHOWN = 120
+
+Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
 
 class Malformed(StampsyncError):
@@ -24,73 +26,122 @@ class Malformed(StampsyncError):
         self.offset, self.lines = offset, lines
 
 
+class Undecodable(Malformed):
+    """It brings its own line, which is no part of the text."""
+
+    def __init__(self, problem: str, offset: int, before: str, after: str) -> None:
+        super().__init__(problem, offset, line_ends(before.encode(errors="replace")))
+        self.line = re.split("[\r\n]", before)[-1][-LINE_SHOWN // 2 :] + after
+
+
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path, self.encoding = path, encoding
+    def __init__(self, opener: Opener, encoding: str | None, marks: str = "") -> None:
+        """`marks` part the fields, and so are no letters of a word."""
+        self._open, self.encoding, self._guessed, self._marks = opener, encoding, encoding is None, marks
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """The text from its start, without a byte-order mark."""
+        """The text from its start, without a byte-order mark or a closing Ctrl-Z."""
+        held = b""
+        for chunk in filter(None, self._decoded(size)):
+            if held:
+                yield held
+            held = chunk
+        yield held.rstrip(b"\r\n\x1a") + b"\n" if held.rstrip(b"\r\n").endswith(b"\x1a") else held
+
+    def explain(self, error: Malformed) -> str:
+        """The problem, with the number and the text of its line."""
+        if error.offset is None:
+            return str(error)
+        lines, left, last, ahead = 0, error.offset, b"", b""
+        with contextlib.suppress(Malformed), contextlib.closing(self._decoded(1 << 14)) as chunks:
+            for chunk in filter(None, chunks):
+                passed, left = chunk[:left], max(0, left - len(chunk))
+                lines, last = lines + line_ends(last + passed) - line_ends(last), passed[-1:] or last
+                ahead += chunk[len(passed) :]
+                if line_ends(ahead) > error.lines:
+                    break
+        found = b"".join(ahead.splitlines()[error.lines : error.lines + 1]).decode(errors="replace")
+        text = re.split("[\r\n]", error.line if isinstance(error, Undecodable) else found)[0]
+        shown = printable(text[:LINE_SHOWN]) + "..." * (len(text) > LINE_SHOWN)
+        return f"line {1 + lines + error.lines}: {error}" + (f". The line is: {shown}" if shown else "")
+
+    def _decoded(self, size: int) -> Generator[bytes, None, None]:
         decoder, offset = None, 0
-        for raw in self._raw(size):
+        for raw in self.raw(size):
             # ASCII reads the same in UTF-8 and Windows-1252, and so says nothing about the bytes after it.
-            if self.encoding is None and raw.isascii() and b"\0" not in raw:
+            if self._guessed and self.encoding in (None, "cp1252") and raw.isascii() and b"\0" not in raw:
                 chunk = raw
             else:
-                self.encoding = self.encoding or _find_encoding(raw)
+                self.encoding = self.encoding or self._detect(raw, offset)
                 decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                 chunk = self._recode(decoder, raw, offset)
             chunk = chunk if offset else chunk.removeprefix(codecs.BOM_UTF8)
             offset += len(chunk)
             yield chunk
 
-    def explain(self, error: Malformed) -> str:
-        if error.offset is None:
-            return str(error)
-        line, left, last = 1 + error.lines, error.offset, b""
-        try:
-            for chunk in self.chunks(1 << 20):
-                line += _line_ends(last + chunk[:left]) - _line_ends(last)
-                left, last = left - len(chunk), chunk[-1:]
-                if left <= 0:
-                    break
-        except Malformed as earlier:
-            if earlier.offset is None:
-                return str(earlier)
-            line, error = line + earlier.lines, earlier
-        return f"line {line}: {error}"
-
-    def _raw(self, size: int) -> Iterator[bytes]:
+    def raw(self, size: int) -> Iterator[bytes]:
         """The bytes, and then one empty chunk, which tells a decoder that no more will come."""
-        with self.path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file
-            try:
+        try:
+            with self._open() as stream:
                 while raw := stream.read(size):
                     yield raw + stream.readline(size)  # half a character would mislead the detector
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise Malformed(f"the gzip file is damaged or cut off ({error})") from None
+        except Unreadable as error:
+            raise Malformed(str(error)) from None
         yield b""
 
+    def _detect(self, raw: bytes, offset: int) -> str:
+        import chardet
+
+        answer = chardet.detect(raw, include_encodings=READ_UNASKED, max_bytes=len(raw))["encoding"]
+        if answer and answer.lower().startswith("utf"):
+            return answer
+        if answer is None and b"\0" in raw:
+            raise Malformed("this is not a text file; save it as CSV or xlsx, or if it is one, set `encoding`")
+        # Nearly any bytes pass for Windows-1252. Code pages only differ in words with accents, so ask about those.
+        chunks = itertools.islice((chunk for chunk in self.raw(1 << 20) if not chunk.isascii()), 4)
+        words = [word for chunk in chunks for word in self._words(chunk)]
+        if 2 * sum(map(_is_utf8, words)) < len(words):  # otherwise it is damaged UTF-8, which decoding reports
+            sample = b" ".join(words)
+            guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+            likely = codecs.lookup(guess["encoding"] or "cp1252").name
+            if sample.decode(likely, "replace") != sample.decode("cp1252", "replace"):
+                problem = f'this is not UTF-8 or Windows-1252; if the line reads well, set `encoding` to "{likely}"'
+                raise _undecodable(problem, offset, raw, likely)
+        return "cp1252"
+
+    def _words(self, raw: bytes) -> list[bytes]:
+        for mark in self._marks.encode("cp1252", "ignore"):
+            raw = raw.replace(bytes([mark]), b" ")
+        words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]{2,}", raw))
+        return [word for word in words if not word.isascii()]
+
     def _recode(self, decoder: codecs.IncrementalDecoder, raw: bytes, offset: int) -> bytes:
+        # UTF-8 with one damaged byte is valid Windows-1252, in which all its accents would come out garbled.
+        doubted = self._guessed and self.encoding == "cp1252" and not raw.decode(errors="ignore").isascii()
+        if doubted and any(map(_is_utf8, self._words(raw))):
+            problem = "this mixes UTF-8 with another encoding; save it again, or set `encoding`"
+            raise _undecodable(problem, offset, raw, "utf-8")
         try:
             return decoder.decode(raw, final=not raw).encode()
         except UnicodeError as error:
-            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            lines = _line_ends(before.decode(getattr(error, "encoding", "ascii"), "ignore").encode())
             problem = f"this is not {self.encoding} text; if the file has another encoding, set `encoding`"
-            raise Malformed(problem, offset, lines) from None
+            if not isinstance(error, UnicodeDecodeError):
+                raise Malformed(problem) from None
+            codec = self.encoding if error.encoding == "charmap" else error.encoding
+            parts = error.object[: error.start], error.object[error.start :]
+            raise Undecodable(problem, offset, *(part.decode(codec or "ascii", "replace") for part in parts)) from None
 
 
-def _find_encoding(raw: bytes) -> str:
-    import chardet
-
-    encoding = chardet.detect(raw, include_encodings=ENCODINGS, max_bytes=len(raw))["encoding"]
-    if encoding is None:
-        raise Malformed("this is not a text file; save it as CSV, or if it is one, set `encoding`")
-    # UTF-8 with one damaged byte is also valid Windows-1252, in which all its accents would come out garbled.
-    if codecs.lookup(encoding).name == "cp1252" and UTF8_SIGNS.search(raw):
-        raise Malformed("this mixes UTF-8 with another encoding; save it again, or set `encoding`")
-    return encoding
-
-
-def _line_ends(text: bytes) -> int:
+def line_ends(text: bytes) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def _is_utf8(raw: bytes) -> bool:
+    return raw.decode(errors="ignore").encode() == raw
+
+
+def _undecodable(problem: str, offset: int, raw: bytes, shown_as: str) -> Undecodable:
+    """Point at the first line that is not UTF-8."""
+    lines = raw.splitlines(keepends=True)
+    at = next((at for at, line in enumerate(lines) if not _is_utf8(line)), 0)
+    return Undecodable(problem, offset, b"".join(lines[:at]).decode(), lines[at].decode(shown_as, "replace"))

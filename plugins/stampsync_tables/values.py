@@ -5,7 +5,7 @@ import datetime as dt
 import math
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stampsync.plugin import printable
-from stampsync_tables.spellings import number_readings, read_boolean, read_number, read_time
+from stampsync_tables.spellings import day_order, number_readings, read_boolean, read_number, read_time, split_currency
 
 DIGITS, PLACES = 38, 10
 """The size of a `decimal`."""
@@ -43,7 +43,11 @@ class Habits(NamedTuple):
     """None is the machine's."""
     decimal_mark: str | None
     delimiter: str
-    nulls: Collection[str] = ()
+    nulls: Collection[str]
+    day_orders: Callable[[Column], set[str]]
+    """Each `day_order` that the column has, anywhere in the file."""
+    currencies: dict[str, str]
+    """By column: the first currency sign that was met."""
 
 
 def standardize(values: pa.StringArray, column: Column, habits: Habits) -> pa.StringArray:
@@ -74,8 +78,15 @@ def standardize_one(text: str, column: Column, zone: dt.tzinfo | None) -> str | 
     """For the value of an added column, which owes nothing to the habits of the file."""
     if column.type == "text" or (column.type == "integer" and re.fullmatch(r"[1-9][0-9]{0,17}", text)):
         return text
-    result: str | None = standardize(pa.array([text]), column, Habits(zone, None, ","))[0].as_py()
+    result: str | None = standardize(pa.array([text]), column, Habits(zone, None, ",", (), lambda _: set(), {}))[
+        0
+    ].as_py()
     return result
+
+
+def day_orders(values: pa.StringArray) -> set[str]:
+    dates = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(values), 0, 10).unique()
+    return set(filter(None, map(day_order, dates.to_pylist())))
 
 
 def _already_standard(values: pa.StringArray, column: Column, habits: Habits) -> bool:
@@ -114,8 +125,11 @@ def _standard(text: str, column: Column, habits: Habits, mark: str | None) -> st
     if column.type == "boolean":
         return read_boolean(text)
     if column.type in ("integer", "decimal", "float"):
+        sign = split_currency(text)[1]
+        if sign and (first := habits.currencies.setdefault(column.name, sign)) != sign:
+            raise ValueError(f"is not in {first}, as other values are; a number would lose that, so keep it as text")
         return _standard_number(read_number(text, mark), column)
-    time = read_time(text, column.format)
+    time = read_time(text, column.format, lambda: habits.day_orders(column))
     if column.type == "date":
         return time.date().isoformat()
     if column.type == "timestamp":

@@ -22,12 +22,12 @@ def csv_lines(columns: Sequence[pa.StringArray], ending: bytes) -> bytes:
         # Alone on its line, an empty value is a blank line, and `\.` is where PostgreSQL stops reading.
         fields[0] = pc.replace_substring_regex(fields[0].fill_null(""), r"^(\\\.|)$", r'"\1"', max_replacements=1)
     fields[-1] = pc.binary_join_element_wise(fields[-1], ending.decode(), "", null_handling="replace")
-    return _characters(pc.binary_join_element_wise(*fields, ",", null_handling="replace"))
+    return characters(pc.binary_join_element_wise(*fields, ",", null_handling="replace"))
 
 
 def _quoted(column: pa.StringArray) -> pa.StringArray:
-    characters = _characters(column)
-    present = [mark for mark in ',"\r\n' if mark.encode() in characters]
+    text = characters(column)
+    present = [mark for mark in ',"\r\n' if mark.encode() in text]
     if not present:
         return column
     escaped = pc.replace_substring(column, '"', '""') if '"' in present else column
@@ -37,7 +37,7 @@ def _quoted(column: pa.StringArray) -> pa.StringArray:
     return pc.if_else(needed, pc.binary_join_element_wise('"', escaped, '"', ""), column)
 
 
-def _characters(column: pa.StringArray) -> bytes:
+def characters(column: pa.StringArray) -> bytes:
     """All of a column's values, end to end, as Arrow already holds them."""
     _, offsets, data = column.buffers()
     if not len(column) or data is None:

@@ -20,7 +20,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from msgspec import Struct
 
 from stampsync.plugin.errors import StampsyncError
@@ -34,14 +35,23 @@ MAX_RATIO, ANY_RATIO_UP_TO = 200, 128 << 20
 Opener = Callable[[], IO[bytes]]
 
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": lambda stream: igzip.GzipFile(fileobj=stream),
+    rb"\x1f\x8b": igzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2File,
     rb"\xfd7zXZ\x00": lzma.LZMAFile,
 }
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _LITTER = re.compile(r"(^|/)(\.|~\$|__macosx/|(thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
-_DAMAGE = (EOFError, ValueError, zipfile.BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError, MemoryError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+    IsalError,
+    lzma.LZMAError,
+    MemoryError,
+)
 _BOMB = f"it unpacks to over {ANY_RATIO_UP_TO >> 20} MiB and over {MAX_RATIO} times its size, which is the limit"
 
 
@@ -64,7 +74,7 @@ def open_contents(source: Path | Opener, name: str, members: Collection[str] = (
     `source` is a path, or a function that opens the bytes afresh; that stream need not be able to seek.
     A document that is a zip inside, such as a workbook, is one member.
     """
-    opener: Opener = partial(source.open, "rb") if isinstance(source, Path) else source
+    opener: Opener = (lambda: source.open("rb")) if isinstance(source, Path) else source
     with _Listing(opener) as file:
         start = file.read_at(0, 16)
         found = _members(file, members) if start.startswith(_ZIP) else None
@@ -163,7 +173,7 @@ def _member_reader(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Callable
 
 
 def _unpacked(packed: _Metered, allowance: Callable[[], int]) -> io.BufferedReader:
-    stream = io.BufferedReader(packed)
+    stream: io.BufferedReader[Any] = io.BufferedReader(packed)
     decompress = _compression(stream)
     return io.BufferedReader(_Metered(decompress(stream).read, allowance)) if decompress else stream
 
@@ -178,7 +188,7 @@ def _blaming_the_file() -> Iterator[None]:
         yield
     except NotImplementedError as error:
         raise Unreadable(f"this kind of zip cannot be read ({error}); ask for plain deflate") from None
-    except (*_DAMAGE, OSError) as error:
+    except _DAMAGE as error:
         if getattr(error, "errno", None):  # the disk's fault; gzip and bzip2 raise theirs with no number
             raise
         raise Unreadable(f"the compressed file is damaged or cut off ({printable(str(error)[:200])})") from None

@@ -4,6 +4,7 @@ import contextlib
 import datetime as dt
 import glob
 import hashlib
+import io
 import itertools
 import os
 import shutil
@@ -11,11 +12,13 @@ import socket
 import subprocess
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from stampsync.plugin import Delivered, Done, Job, Parked, Settings
 from stampsync_tables import Load, Merge
@@ -44,6 +47,7 @@ class Archive:
             path = self.home / f"archived-{next(NUMBERS)}"
             path.write_bytes(data.encode() if isinstance(data, str) else data)
             values = {"feed": feed, "date": date, "now": NOW + dt.timedelta(minutes=minute), "name": name}
+            values["kind"] = name.partition("_")[0]
             checksum = hashlib.sha256(path.read_bytes()).hexdigest()
             fetch = lambda path=path: contextlib.nullcontext(path)  # noqa: E731
             delivered.append(Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch))
@@ -54,9 +58,16 @@ class Archive:
         step = Merge(Settings({"to": "out.csv", **settings}, self.home))
         return Outcome(list(step.run(self.job(files, day, feed))))
 
-    def load(self, database, files, day=15, feed="sales", **settings):
-        step = Load(Settings({"url": database.url, "table": "sales", **settings}, self.home))
-        return Outcome(list(step.run(self.job(files, day, feed))))
+    def load(self, database, files, day=15, feed="sales", patience=600, **settings):
+        step = Load(Settings({"url": database.url, "table": "sales", **settings}, self.home, fields=["kind"]))
+        return Outcome(list(step.run(replace(self.job(files, day, feed), patience=patience))))
+
+    @staticmethod
+    def zipped(members):
+        with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+            for name, text in members.items():
+                file.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+        return data.getvalue()
 
     def merged(self, *contents, **settings):
         """The merge of files that must all be accepted."""
@@ -78,8 +89,11 @@ class Database:
             result = connection.execute(sa.text(statement))
             return [tuple(row) for row in result] if result.returns_rows else None
 
-    def rows(self, columns="a, b"):
-        return sorted(self.run(f"SELECT {columns} FROM sales"), key=repr)
+    def rows(self, columns="a, b", table="sales"):
+        return sorted(self.run(f"SELECT {columns} FROM {table}"), key=repr)
+
+    def tables(self):
+        return sorted(set(sa.inspect(self.engine).get_table_names()) - {"_stampsync_loads"})
 
     def columns(self):
         inspector = sa.inspect(self.engine)
@@ -134,7 +148,7 @@ def mariadb():
     with server(
         "mariadb-install-db --no-defaults --datadir={home}/data --skip-test-db",
         "mariadbd --no-defaults --datadir={home}/data --socket={home}/socket --bind-address=127.0.0.1 --port={port}"
-        " --skip-grant-tables --sql-mode=",
+        " --skip-grant-tables --sql-mode= --default-time-zone=-06:00 --max-allowed-packet=4M",
         "mysql+pymysql://test@127.0.0.1:{port}/mysql",
     ) as admin:
         yield admin
@@ -144,7 +158,21 @@ def mariadb():
 def database(request, tmp_path):
     if request.param == "sqlite":
         return Database(f"sqlite:///{tmp_path}/warehouse.db")
-    admin, name = request.getfixturevalue(request.param), f"test{next(NUMBERS)}"
+    return new_database(request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def in_postgres(postgres):
+    return new_database(postgres)
+
+
+@pytest.fixture
+def in_mariadb(mariadb):
+    return new_database(mariadb)
+
+
+def new_database(admin):
+    name = f"test{next(NUMBERS)}"
     admin.run(f"CREATE DATABASE {name}")
     return Database(f"{admin.url.rpartition('/')[0]}/{name}")
 

@@ -141,3 +141,15 @@ def test_an_idle_run_imports_no_table_library(site):
     imports = site.once(env=site.env | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "stampsync_tables.options" in imports
     assert [name for name in ("pyarrow", "sqlalchemy", "chardet") if name in imports] == []
+
+
+def test_a_feed_says_once_how_to_read_and_a_step_may_differ(site, archive):
+    feed = 'members = "*.csv"\n[feed.table]\nheader = false\ncolumns = ["a", "b"]\n'
+    site.feed(feed + MERGE + MERGE.replace("sales_", "other_") + 'columns = ["x", "y"]')
+    site.land("sales.zip", archive.zipped({"1.csv": "1,2\n", "readme.txt": "Hello"}))
+    assert site.once().code == 0
+    assert site.files("curated") == {"other_20240115.csv": b"x,y\n1,2\n", "sales_20240115.csv": b"a,b\n1,2\n"}
+    site.feed(feed + "foter = 'END'\n" + MERGE)
+    result = site.once()
+    assert result.code == 2
+    assert "[feed.table]: unknown setting 'foter'; did you mean 'footer'?" in result.err

@@ -96,9 +96,10 @@ def test_a_new_table_gets_the_types_asked_for(archive, database):
 
 def test_an_existing_table_keeps_its_types_and_defaults(archive, database):
     key = {"sqlite": "INTEGER", "postgresql": "SERIAL", "mysql": "INTEGER AUTO_INCREMENT"}[database.kind]
+    time = "DATETIME" if database.kind == "mysql" else "TIMESTAMP"
     database.run(
         f"CREATE TABLE sales (id {key} PRIMARY KEY, store_id INTEGER NOT NULL, amount NUMERIC(9, 2), ok BOOLEAN,"
-        " day DATE, at TIMESTAMP, note VARCHAR(9) DEFAULT 'none', _stampsync_file BIGINT)"
+        f" day DATE, at {time}, note VARCHAR(9) DEFAULT 'none', _stampsync_file BIGINT)"
     )
     header = "Store ID;Amount;OK;Day\n"
     files = {"1.csv": header + "007;1,5;no;\n", "2.csv": header + "8;2;no;01/02/2024\n", "3.csv": header + ";3;no;\n"}

@@ -1,8 +1,10 @@
 """Files as people save them, and files that must be refused."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import tempfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 from stampsync_tables import reader
 from stampsync_tables.options import Options
-from stampsync_tables.text import Malformed
+from stampsync_tables.text import Malformed, TextFile
 
 CLEAN = 'id,name,amount\n00601,"Müller, Jo",1.50\nNA,"say ""hi""",€5\n'
 
@@ -49,6 +51,15 @@ SAVED = {
     "spaced header": CLEAN.replace("id,name", " id , name"),
     "space after each comma": 'id, "name", amount\n00601, "Müller, Jo", 1.50\nNA, "say ""hi""", €5\n',
     "space before unquoted values": 'id, name, amount\n00601,"Müller, Jo", 1.50\nNA,"say ""hi""", €5\n',
+    "only the rows end in a separator": CLEAN.replace("\n", ",\n").replace("amount,", "amount"),
+    "only the header ends in a separator": CLEAN.replace("amount", "amount,"),
+    "ctrl-z": CLEAN + "\x1a",
+    "ctrl-z after the last value": CLEAN.rstrip() + "\x1a\r\n",
+    "header again": CLEAN.replace("NA,", "id,name,amount\nNA,"),
+    "two files joined": "\ufeff" + saved(";").replace("NA;", '\ufeff"ID";"Name";"Amount"\r\nNA;'),
+    "header record": "HDR,20240115,ACME\n" + CLEAN,
+    "bz2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
     "gzip": gzip.compress(saved(";").encode("utf-16"), mtime=0),
 }
 
@@ -88,8 +99,6 @@ def test_lookalikes_are_kept(archive, data, expected):
         ("name\nAl\nBo\nSmith, Jo\n", "line 4: this row has 2 fields"),
         ("amount\n1,5\n2,5\n", "line 2: this row has 2 fields"),
         ("a,b;c\n1,2;3\n", "line 1: the delimiter could be ',' or ';'"),
-        ("a, A\n1,2\n", "line 1: the header has 'A' twice"),
-        ("a,,b\n1,,2\n1,x,2\n", "line 3: column 2 has a value but no name"),
         ('"a,b\n1,2\n', "line 1: the header has a quote"),
         (" \n,,\n", "there is no header"),
         (b"\xef\xbb\xbfa,b\n1,2\n3,\xe9\n", "mixes UTF-8 with another encoding"),
@@ -98,7 +107,7 @@ def test_lookalikes_are_kept(archive, data, expected):
         ),
         ("a,b\n1,2\n".encode("utf-16")[:-1], "this is not UTF-16"),
         (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-6], "damaged or cut off"),
-        (b"PK\x03\x04\x14\0\x06\0\x08\0\0\0" + bytes(range(256)), "not a text file"),
+        (b"\x89PNG\x14\0\x06\0\x08\0\0\0" + bytes(range(256)), "not a text file"),
         pytest.param("x" * (2 << 20), "first line is over 1 MiB", id="endless header"),
         pytest.param('a,b\n1,"' + "x\n" * (9 << 20), "line 2: this row is over 16 MiB", id="endless row"),
         pytest.param("a,b\r\n" + "1,2\r\n" * 500_000 + "3\r\n", "line 500002: ", id="far down"),
@@ -149,8 +158,9 @@ def test_blocks_of_any_size_agree_with_the_standard_library(body, size):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "BLOCK_SIZE", size)
         path = Path(folder, "file.csv")
-        path.write_bytes(f"a,b\n{body}".encode())
-        file, rows = reader.Reader(path, Options(delimiter=",", encoding="utf-8")), []
+        path.write_bytes(f"a,b\n1,2\n{body}".encode())
+        options = Options(delimiter=",", quote='"', header=True, total_row="keep")
+        file, rows = reader.Reader(TextFile(lambda: path.open("rb"), "utf-8"), options), []
         try:
             for block in file.blocks():
                 parsed = [list(row) for row in zip(*(c.to_pylist() for c in file.columns(block)), strict=True)]
@@ -159,4 +169,4 @@ def test_blocks_of_any_size_agree_with_the_standard_library(body, size):
                 rows += parsed
         except Malformed:
             rows = None
-        assert rows == strictly(body)
+        assert rows == strictly(f"1,2\n{body}")

@@ -86,9 +86,34 @@ def test_a_misspelt_column_is_not_left_as_text(archive):
         (Load, {"table": "t", "url": "sqlite://"}, "name a file"),
         (Load, {"table": "t", "replace": "tabel"}, "did you mean 'table'"),
         (Load, {"table": "t", "snapshot": "file"}, "only applies"),
+        (Load, {"table": "{stor}"}, "did you mean 'store'"),
+        (Load, {"table": "{now}"}, "no field {now}"),
+        (Load, {"table": "t", "quote": "none"}, "give one mark"),
+        (Load, {"table": "t", "escape": '"'}, "doubled quote"),
+        (Load, {"table": "t", "columns": ["a", "A"]}, "twice"),
+        (Load, {"table": "t", "footer": "*"}, "give a line"),
+        (Load, {"table": "t", "footer": "TRL,{count}"}, "did you mean {rows}"),
         (Load, {"table": ""}, "not a name"),
     ],
 )
 def test_wrong_settings(step, settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
         step(Settings(settings, fields=["store"]))
+
+
+def test_a_currency_sign_is_no_part_of_a_number(archive):
+    decimal = {"types": {"v": "decimal"}}
+    assert (
+        archive.merged(column(["$5.00", "-$1,234.50", "($2)", "7"]), **decimal)
+        == "n,v\n1,5.00\n1,-1234.50\n1,-2\n1,7\n"
+    )
+    assert archive.merged(column(["5,50 €"]), **decimal) == "n,v\n1,5.50\n"
+    assert "line 3: column 'v': '€5' is not in $" in archive.refusal(column(["$5", "€5"]), **decimal)
+
+
+@pytest.mark.parametrize("between", [0, 100_000])
+def test_other_dates_in_the_column_settle_day_and_month(archive, between):
+    date, values = {"types": {"v": "date"}}, ["03/02/2024", *["2024-01-01"] * between]
+    assert archive.merged(column([*values, "25/01/2024"]), **date).startswith("n,v\n1,2024-02-03\n")
+    assert archive.merged(column([*values, "01/25/2024"]), **date).startswith("n,v\n1,2024-03-02\n")
+    assert "day or month first" in archive.refusal(column(["25/01/2024", *values, "01/25/2024"]), **date)
