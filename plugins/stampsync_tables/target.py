@@ -96,15 +96,14 @@ class Target:
 
     def extend(self, columns: list[Column]) -> None:
         """Create the table with these columns, or add those that it lacks."""
-        self._reflect()  # another run, or an attempt that MySQL could not undo, may have made some
+        self._reflect()  # another run may have made some
         columns = [column for column in columns if fold(column.name) not in self.columns]
         definitions = [sa.Column(column.name, new_type(column.type, self.dialect)) for column in columns]
         if not self.columns and self.options.replace == "file":
             definitions.append(sa.Column(FILE_COLUMN, sa.BigInteger()))
         table = sa.Table(self.name, sa.MetaData(), *definitions, schema=self.schema, **TABLE_OPTIONS)
         if self.columns:
-            for definition in definitions:
-                self._alter(f"ADD {sa.schema.CreateColumn(definition).compile(dialect=self.dialect)}")
+            self._alter([f"ADD {sa.schema.CreateColumn(one).compile(dialect=self.dialect)}" for one in definitions])
         else:
             table.create(self.connection)
         self._reflect()
@@ -117,9 +116,13 @@ class Target:
             if not self.has_rows():
                 self.table([]).drop(self.connection)
         else:
-            for column in self.table(self.columns[key].name for key in sorted(keys)).c:
-                if self.connection.scalar(sa.select(column).where(column.is_not(None)).limit(1)) is None:
-                    self._alter(f"DROP COLUMN {self.dialect.identifier_preparer.format_column(column)}")
+            drops = [
+                f"DROP COLUMN {self.dialect.identifier_preparer.format_column(column)}"
+                for column in self.table(self.columns[key].name for key in sorted(keys)).c
+                if self.connection.scalar(sa.select(column).where(column.is_not(None)).limit(1)) is None
+            ]
+            # Unless MySQL rebuilds the table, dropped columns still count toward the size of a row.
+            self._alter([*drops, "FORCE"] if drops and self.dialect.name in MYSQL else drops)
         self._reflect()
 
     def probe(self) -> None:
@@ -134,9 +137,11 @@ class Target:
             table.create(self.connection)
             table.drop(self.connection)
 
-    def _alter(self, change: str) -> None:
+    def _alter(self, changes: list[str]) -> None:
+        """All or none: MySQL commits each statement, and the others need not take several changes in one."""
         name = self.dialect.identifier_preparer.format_table(self.table([]))
-        self.connection.exec_driver_sql(f"ALTER TABLE {name} {change}", ())
+        for change in [", ".join(changes)] if changes and self.dialect.name in MYSQL else changes:
+            self.connection.exec_driver_sql(f"ALTER TABLE {name} {change}", ())
 
     def _added(self) -> dict[str, str]:
         return folded({name: name for name in self.options.add})

@@ -42,16 +42,7 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _LITTER = re.compile(r"(^|/)(\.|~\$|__macosx/|(thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
-_DAMAGE: tuple[type[Exception], ...] = (
-    OSError,
-    EOFError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-    IsalError,
-    lzma.LZMAError,
-    MemoryError,
-)
+_DAMAGE: Any = (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error, IsalError, lzma.LZMAError)
 _BOMB = f"it unpacks to over {ANY_RATIO_UP_TO >> 20} MiB and over {MAX_RATIO} times its size, which is the limit"
 
 

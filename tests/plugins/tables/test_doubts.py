@@ -41,7 +41,7 @@ SETTLED = {
     "total further right": (NUMBERED + ",Total,11\n", 4, SKIP, NUMBERED),
     "two totals": (CLEAN + "Subtotal,3,11\nTotal,3,13\n", 4, SKIP),
     "trailer": (CLEAN + "TRL,2,\n", 4, {"footer": "TRL,{rows}*"}),
-    "trailer, quoted": (CLEAN + '"TRL","0002",11\nanything "else', 4, {"footer": "TRL,{rows}*"}),
+    "trailer, quoted": (CLEAN + '"TRL","0002",11\nanything "else', 5, {"footer": "TRL,{rows}*"}),
     "unknown trailer": (NUMBERED + "ZZ,2,11\n", 4, {"footer": "ZZ,{rows},*"}, NUMBERED),
     "footnotes": (CLEAN + "* provisional figures,,\nSource: our own books,,\n", 4, {"footer": "? provisional*"}),
     "note under numbers": (NUMBERED + "\nConfidential,,\n", 5, {"footer": "Confidential"}, NUMBERED),
