@@ -15,7 +15,6 @@ from stampsync_tables.text import Malformed, TextFile
 
 LAST_BLOCK = 64 << 10
 """A smaller one is joined to the block before it, so that a total is seen with the rows above it."""
-GLANCE = 512
 
 
 class Block(NamedTuple):
@@ -96,13 +95,21 @@ class Body:
             return
         row, what = found
         yield Block(b"".join(block.text.splitlines(keepends=True)[: row.start]), block.offset)
+        if what not in ("total", "trailer"):  # too like a record with few values to be dropped on a guess
+            problem = f'this looks like a {what}; describe it in `footer`, or set `total_row` to "keep"'
+            raise Malformed(problem, block.offset, row.start)
         if self.total_row == "refuse":
-            problem = f'the last row looks like {what}; set `total_row` to "skip" or "keep", or describe it in `footer`'
+            problem = (
+                f'the last row looks like a {what}; set `total_row` to "skip" or "keep", or describe it in `footer`'
+            )
             raise Malformed(problem, block.offset, row.start)
 
     def _may_end_in_total(self, text: bytes) -> bool:
-        start = end_of_rows(text[: max(0, len(text.rstrip(self._blank)) - GLANCE)], self.dialect)
-        return any(map(may_trail, self._rows(text[start:])[-1:]))
+        start = len(text.rstrip(self._blank))
+        for _ in range(2):  # back over the last row, and the one before it
+            start = end_of_rows(text[: max(0, start - 2)], self.dialect)
+        before, last = [None, None, *self._rows(text[start:])][-2:]
+        return last is not None and may_trail(last, before)
 
     def _rows(self, text: bytes) -> list[Row]:
         with contextlib.suppress(BadQuote):  # it is reported when the block is read

@@ -39,9 +39,17 @@ def odd_delimiter(lines: Sequence[str]) -> str | None:
         fitting = sum(line.count(mark) >= lines[0].count(mark) for line in lines[1:])
         if not in_names and not among_bars and fitting * 2 >= len(lines) - 1:
             return f'the fields seem parted by "{printable(mark)}"; set `delimiter`'
-    if len(lines) > 1 and all(re.search(r"\S  +\S", line) and not re.search("[,;\t|]", line) for line in lines):
-        return "the fields seem lined up with spaces; if it is one column, set `delimiter`"
+    if len(lines) > 1 and not re.search("[,;\t|]", "".join(lines)) and _are_spaced(lines):
+        return "the fields seem parted by spaces; set `delimiter`, to a comma if it is one column"
     return None
+
+
+def _are_spaced(lines: Sequence[str]) -> bool:
+    if all(re.search(r"\S  +\S", line) for line in lines):
+        return True
+    names, *rows = map(str.split, lines)
+    aligned = len(names) > 2 and len(rows) > 1 and all(len(row) == len(names) for row in rows)
+    return aligned and any(map(are_values, zip(*rows, strict=True)))
 
 
 def require_usual_quote(first: Row) -> None:
@@ -55,7 +63,14 @@ def require_header(header: Row, below: Sequence[Row]) -> None:
     if lower := _lower_header(header, below):
         problem = f"the header could be this line or line {lower.start + 1}; name its `columns`, or set `header_line`"
         raise Malformed(problem, 0, header.start)
-    below = [row for row in below[:10] if trimmed(row.cells) != trimmed(header.cells)]
+    below = [row for row in below[:10] if row.cells != header.cells]
+    if any(map(is_value, header.cells)) and is_header_record(header, below):
+        problem = "this looks like a header record; skip it with `comment`, or keep it with `header = true`"
+        raise Malformed(problem, 0, header.start)
+    if not below and len(header.cells) == 1 and len(header.cells[0].split()) > 2:
+        raise Malformed(
+            "this is one line of text, not a table; if it is a header, set `header = true`", 0, header.start
+        )
     if _is_record(header.cells, below):
         raise Malformed(
             "this looks like a record, not a header; set `header = false` and `columns`, or else `header = true`",
@@ -89,16 +104,16 @@ def _lower_header(header: Row, below: Sequence[Row]) -> Row | None:
     """Under `key,value` lines or the names of groups, a full row of words heads the values."""
     names = trimmed(header.cells)
     gaps = [index for index, name in enumerate(header.cells) if index and not name.strip()]
+    starts = {row.start for row in below}
     for at, row in enumerate(below):
-        rest = below[at + 1 :]
-        wider = len(trimmed(row.cells)) > len(names) or any(cell.strip() for cell in _at(row, gaps))
-        set_apart = row.start > (below[at - 1] if at else header).end
+        wider = any(map(str.strip, [*row.cells[len(names) :], *_at(row, gaps)]))
+        set_apart = row.start > (below[at - 1] if at else header).end and row.end in starts
         if not (wider or set_apart) or trimmed(row.cells) == names:
             continue
         cells = trimmed(row.cells)
         if len(cells) < 2 or any(kind(cell) != "word" for cell in cells):
             continue
-        valued = sum(are_values(column(rest[:10], index)) for index in range(len(cells)))
+        valued = sum(are_values(column(below[at + 1 : at + 11], index)) for index in range(len(cells)))
         if wider and (valued or len(cells) > len(names) + 1) and all(one.filled < row.filled for one in below[:at]):
             return row
         if valued and set_apart:
@@ -113,6 +128,8 @@ def _at(row: Row, indexes: Sequence[int]) -> list[str]:
 def _is_record(cells: Sequence[str], below: Sequence[Row]) -> bool:
     """A record's cells are like those under them. Years and counting numbers also head columns of numbers."""
     if not re.search(r"[\d@]|://", "".join(cells)):
+        if {cell for row in below for cell in row.cells}.isdisjoint(cells):
+            return False
         repeats = any(_is_usual(cell, below, index) for index, cell in enumerate(cells))
         return repeats and not any(are_values(column(below, index)) for index, cell in enumerate(cells) if cell)
     years = [index for index, cell in enumerate(cells) if _is_year(cell)]
@@ -122,6 +139,8 @@ def _is_record(cells: Sequence[str], below: Sequence[Row]) -> bool:
     if not below:
         return 2 * sum(is_value(cell) for cell, _ in judged) >= len(cells)
     alike = [kind(cell) for cell, others in judged if _is_like(cell, others)]
+    if not any(others for cell, others in judged if is_value(cell)):  # nothing is known of what they would head
+        alike += [kind(cell) for cell, _ in judged if is_value(cell)]
     named = sum(kind(cell) == "word" and are_values(others) for cell, others in judged)
     return len([one for one in alike if one not in ("integer", "word")]) >= named and bool(alike)
 

@@ -1,11 +1,13 @@
 """What follows a table's rows: the footer that the settings describe, and totals or notes that they do not."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Literal, NamedTuple
 
 from stampsync_tables.boundaries import end_of_rows
-from stampsync_tables.cells import NUMBERS, are_values, column, kind
+from stampsync_tables.cells import NUMBERS, are_values, are_words, column, is_value, kind
 from stampsync_tables.dialect import Dialect, Row
 from stampsync_tables.options import footer_parts
 from stampsync_tables.spellings import number_readings
@@ -20,7 +22,7 @@ _TOTAL = (
 )
 _TRAILER = r"trl|tlr|trlr|trailer|ftr|footer|eof|(?:record|row)[ _]?count"
 _PERHAPS_TRAILER = r"t|z|end|count|records|rows"
-_NOTE = r"[*#†‡©]+\s*\w+\W+\w|[(\[]\w[)\]] \w|(?:foot)?(?:notes?|sources?)\b ?\d*:|\W*end of \w|[^:]{2,30}: \S.* "
+_NOTE = r"[*#†‡©]|[(\[]\w[)\]] \w|\W*end of \w|[^:]{2,30}:( |$)"
 _WILDCARDS = {"*": ".*?", "?": ".", "{rows}": r" *(?<!\d)(?P<rows>\d{1,18})(?!\d)"}
 
 
@@ -55,35 +57,44 @@ class Footer:
         return text.replace(self.dialect.quote, "")
 
 
-def may_trail(row: Row) -> bool:
+class Trailing(NamedTuple):
+    row: Row
+    what: Literal["total", "trailer", "note", "total that does not add up"]
+
+
+def may_trail(row: Row, before: Row | None) -> bool:
     """A quick test, which nearly every record fails."""
-    label = _label(row)
-    return kind(label) == "word" and (row.filled == 1 or _is_labelled(label) or not _has_other_words(row))
+    if _stands_out(row) or before is None:
+        return True
+    return row.filled < before.filled or (kind(row.cells[0]) == "word" and is_value(before.cells[0]))
 
 
-def first_trailing(rows: Sequence[Row], width: int, whole: bool, expected: bool) -> tuple[Row, str] | None:
-    """The first of the last rows that are no records, and what it looks like.
+def first_trailing(rows: Sequence[Row], width: int, whole: bool, expected: bool) -> Trailing | None:
+    """The first of the last rows that are no records.
 
     `whole` tells that these are all of the table's rows, and `expected` that the settings speak of a total.
     """
-    records = list(rows)
-    while records and len(rows) - len(records) < MOST_TRAILING_ROWS and _stands_out(records[-1]):
-        records.pop()
+    count = len(rows)
+    while count and len(rows) - count < MOST_TRAILING_ROWS and _stands_out(rows[count - 1]):
+        count -= 1
     found = None
-    for at in range(len(rows) - 1, max(len(records) - 1, 0) - 1, -1):
-        row, above = rows[at], [one for one in rows[:at] if len(one.cells) == width]
-        # Totals and notes are compared with the records, and not only with each other.
-        if row.filled > 1 and any(_is_summary(row, some, whole, expected) for some in (above, records[:at] or above)):
-            found = row, "a total" if _is_total(row) else "a trailer"
-        elif row.filled == 1 and (_is_note(row, records, width) or _is_bare_total(row)):
-            found = row, "a total" if _is_total(row) else "a note"
+    for at in reversed(range(max(count - 1, 0), len(rows))):
+        # A total is compared with the records, and also with the subtotals below them.
+        row, records, above = rows[at], rows[: min(at, count)], [one for one in rows[:at] if len(one.cells) == width]
+        if any(_is_summary(row, some, whole) for some in (records or above, above)):
+            found = Trailing(row, "trailer" if _is_labelled(_label(row)) and not _is_total(row) else "total")
+        elif len(row.cells) == width and _is_note(row, records[-SAMPLE:]):  # a short row may have been cut off
+            found = Trailing(row, "note")
+        elif expected and not found and _may_be_firm_or_total(row, records[-SAMPLE:]):
+            return Trailing(row, "total that does not add up")
         elif not found or row.filled > 1:
             break
     return found
 
 
 def _stands_out(row: Row) -> bool:
-    return row.filled == 1 or _is_labelled(_label(row))
+    label = _label(row)
+    return row.filled == 1 or label.endswith(":") or _is_labelled(label)
 
 
 def _label(row: Row) -> str:
@@ -98,41 +109,50 @@ def _is_labelled(label: str) -> bool:
     return bool(re.match(rf"{_TOTAL}|(?:{_TRAILER}|{_PERHAPS_TRAILER}):?$", label.lstrip("*-= "), re.IGNORECASE))
 
 
-def _has_other_words(row: Row) -> bool:
-    return sum(kind(cell) == "word" for cell in row.cells) > 1
+def _beside_label(row: Row, rows: Sequence[Row]) -> list[str]:
+    """What other rows have in the column of this one's label."""
+    return column(rows, [kind(cell) == "empty" for cell in row.cells].index(False))
 
 
-def _is_bare_total(row: Row) -> bool:
-    return len(row.cells) > 1 and bool(re.fullmatch(f"{_TOTAL}:?", _label(row), re.IGNORECASE))
+def _has_gap(row: Row, sample: Sequence[Row]) -> bool:
+    """Whether it lacks a value that all of these have."""
+    cells = row.cells + [""] * (len(sample[-1].cells) - len(row.cells))
+    return any(kind(cell) == "empty" and len(column(sample, at)) == len(sample) for at, cell in enumerate(cells))
 
 
-def _is_summary(row: Row, above: Sequence[Row], whole: bool, expected: bool) -> bool:
+def _is_summary(row: Row, above: Sequence[Row], whole: bool) -> bool:
     """A label alone proves nothing, since a firm may be called Total."""
-    label, sample, words = _label(row), above[-SAMPLE:], _has_other_words(row)
-    if not may_trail(row):
+    label, sample = _label(row), above[-SAMPLE:]
+    if not label or len(row.cells) == 1:
         return False
     if not sample:  # a day with no records may still have its total
         nothing = not any(cell.strip(" 0.,-") for cell in row.cells if cell.strip() != label)
         return nothing and bool(re.fullmatch(f"(?:{_TOTAL}|{_TRAILER}):?", label, re.IGNORECASE))
-    labels = column(sample, [cell.strip() for cell in row.cells].index(label))
-    under_values = are_values(labels) and not re.search(r"\d", label[:6])
+    labels, gap = _beside_label(row, sample), _has_gap(row, sample)
+    words = sum(kind(cell) == "word" for cell in row.cells) > 1
+    new_label = label not in labels
+    under_values = are_values(labels) and kind(label) == "word" and not re.search(r"\d", label[:6])
     if not _is_labelled(label):
-        return under_values and any(_sums(row, above, whole, exact=True))
+        if words or not (under_values or gap) or len(above) < 2:
+            return False
+        sums = _sums(row, above, whole, exact=True)
+        return any(sums) if under_values else bool(sums) and all(sums) and (not row.cells[0].strip() or " " in label)
     if under_values:
         return True
-    new_label = label not in labels
-    gap = len(row.cells) < len(sample[-1].cells) or any(
-        kind(cell) == "empty" and len(column(sample, at)) == len(sample) for at, cell in enumerate(row.cells)
-    )
+    if re.fullmatch(f"(?:{_TRAILER}):?", label, re.IGNORECASE):
+        return new_label and (gap or not words or _counts(row, above))
     if not _is_total(row):
-        if re.fullmatch(f"(?:{_TRAILER}):?", label, re.IGNORECASE):
-            return new_label and (gap or not words or _counts(row, above))
         return new_label and not words and (gap or (len(set(labels)) == 1 and _counts(row, above)))
     bare = re.fullmatch(f"{_TOTAL}(:?)", label, re.IGNORECASE)
-    if bare and (bare[1] or bare[2] or (not words and (gap or not labels or (expected and new_label)))):
+    if bare and (bare[1] or bare[2] or (not words and (gap or not labels))):
         return True
     sums = _sums(row, above, whole, exact=not new_label)
-    return bool(sums) and (all(sums) if words else any(sums))
+    return any(sums) and (bool(bare and not words) or (len(above) > 1 and (not words or all(sums))))
+
+
+def _may_be_firm_or_total(row: Row, sample: Sequence[Row]) -> bool:
+    label, *rest = row.cells
+    return bool(re.fullmatch(_TOTAL, label, re.IGNORECASE)) and are_values(rest) and label not in column(sample, 0)
 
 
 def _counts(row: Row, above: Sequence[Row]) -> bool:
@@ -157,15 +177,18 @@ def _is_sum_of(mark: str, total: Decimal, cells: Sequence[str], whole: bool) -> 
     return bool(total) and abs(total - sum(numbers)) <= rounding
 
 
-def _is_note(row: Row, records: Sequence[Row], width: int) -> bool:
-    """A row of one cell. One that is short of fields is refused anyway, and may be a record that was cut off."""
-    text, sample = _label(row), records[-SAMPLE:]
-    if len(row.cells) != width or not sample or kind(text) != "word" or any(one.filled == 1 for one in sample):
+def _is_note(row: Row, sample: Sequence[Row]) -> bool:
+    text = _label(row)
+    if not sample or kind(text) != "word" or not _has_gap(row, sample):
         return False
-    others = column(sample, [cell.strip() for cell in row.cells].index(text))
-    longest = max((len(cell.split()) for cell in others), default=0)
-    if are_values(others) and not re.search(r"^\S*\d\S*$", text):
-        return True
+    others = _beside_label(row, sample)
     if re.match(_NOTE, text, re.IGNORECASE) and not any(re.match(_NOTE, cell, re.IGNORECASE) for cell in others):
         return True
-    return len(text.split()) > longest + (0 if row.start > sample[-1].end else 3)
+    set_apart = row.start > sample[-1].end and all(one.end == other.start for one, other in itertools.pairwise(sample))
+    if row.filled > 1:
+        return set_apart and are_words(row.cells)
+    if are_values(others) and not re.fullmatch(r"\S*\d\S*", text):
+        return True
+    extra_words = len(text.split()) - max((len(cell.split()) for cell in others), default=0)
+    is_sentence = bool(re.search(r" [a-z]+ | [a-z]+\.$", text))
+    return extra_words > (0 if set_apart else 1 if is_sentence else 3)

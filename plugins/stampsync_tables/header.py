@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stampsync.plugin import printable
 from stampsync_tables import doubts
-from stampsync_tables.cells import is_value, trimmed
+from stampsync_tables.cells import are_words, trimmed
 from stampsync_tables.dialect import BadQuote, Dialect, Row
 from stampsync_tables.options import Options, fold, folded
 from stampsync_tables.text import Malformed, TextFile, Undecodable, line_ends
@@ -180,7 +180,7 @@ def _read(rows: list[Row], dialect: Dialect, titles: bool, options: Options) -> 
         return None
     header, below = rows[above], rows[above + 1 :]
     least = len(trimmed(header.cells))
-    fitting = sum(len(row.cells) >= least and len(trimmed(row.cells)) <= len(header.cells) for row in below)
+    fitting = sum(len(row.cells) >= least and not any(row.cells[len(header.cells) :]) for row in below)
     share = fitting / len(below) if below else 1
     prose = _is_prose(header)
     if above:
@@ -212,8 +212,8 @@ def _is_title(row: Row, rows: list[Row]) -> bool:
     first, stands_alone = row.cells[0].strip(), all(other.start != row.end for other in rows)
     if row.filled == 1:
         return bool(first) or stands_alone
-    if first.upper() in ("HDR", "HEADER") and any(map(is_value, row.cells)):
-        return True
+    if first.upper() == "HDR" and row is rows[0] and len(rows) > 2:
+        return are_words(rows[1].cells) and not are_words(rows[2].cells)
     remark = first.startswith("# ") or first.endswith(":") or (_is_prose(row) and stands_alone)
     return remark and row.filled < max(other.filled for other in rows)
 

@@ -1,6 +1,7 @@
 """The settings of both steps, and every check of them that needs no file and no database."""
 
 import datetime as dt
+import functools
 import hashlib
 import re
 import unicodedata
@@ -45,6 +46,9 @@ class Options(Struct, frozen=True, kw_only=True):
     sheet: str | None = None
     members: list[str] = []
 
+    def lets_columns_differ(self) -> bool:
+        return self.union
+
 
 class MergeOptions(Options, frozen=True, kw_only=True):
     to: str
@@ -56,7 +60,11 @@ class LoadOptions(Options, frozen=True, kw_only=True):
     replace: Literal["file", "table", "nothing"] = "file"
     snapshot: Literal["date", "file"] = "date"
 
+    def lets_columns_differ(self) -> bool:
+        return self.union or "{" in self.table
 
+
+@functools.lru_cache(maxsize=8192)
 def fold(name: str) -> str:
     """What is left of a column's name without its case and spacing: `Store ID` is `store_id`, but `_id` is not `id`."""
     return re.sub(r"(?<=[^\W_])[\s_]+(?=[^\W_])|\s+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -4,6 +4,7 @@ Arrow is fast but forgives broken quoting, so regular expressions vouch for a bl
 Arrow refuse goes to the standard library's strict reader, which has the last word.
 """
 
+import functools
 import re
 import struct
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import pyarrow.csv
 
 from stampsync.plugin import counted
 from stampsync_tables.blocks import Block, Body
-from stampsync_tables.cells import is_value, kind, trimmed
+from stampsync_tables.cells import are_words, is_value, kind, trimmed
 from stampsync_tables.dialect import BadQuote, Row
 from stampsync_tables.header import find_header
 from stampsync_tables.options import Options
@@ -34,13 +35,8 @@ class Reader:
             raise Malformed(f"there are {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
         self.body = Body(file, self.header, options)
         self._quote_is_guessed = options.quote is None and not of_workbook
-        names = [name.lower() for name in trimmed(self.header.cells)]
-        # A lone name, or a row of years, may as well be a record.
-        self._names = names if len(names) > 1 and any(kind(name) == "word" for name in names) else []
-        name = "|".join(
-            _literal(name[:20]) + r"[^\r\n]*?" * (len(name) > 20) for name in trimmed(self.header.cells)[:50]
-        )
-        self._like_header = rf'(?:\xef\xbb\xbf)?[ "]*(?i:{name})[ "]*{_literal(self.dialect.delimiter)}[ "]*(?i:{name})'
+        self._comment_is_unsaid = options.comment is None
+        self._names, self._suspect = _suspect_lines(tuple(self.header.cells), self.dialect.delimiter)
 
     def blocks(self, growth: int = 0) -> Iterator[Block]:
         """`growth` is the bytes that each row will gain. Where that could swell a block manyfold, they are smaller."""
@@ -76,8 +72,8 @@ class Reader:
         if self.dialect.spaced or not self.dialect.has_plain_quoting(text):
             return False
         # RE2 skips ahead to a fixed first character, which a choice of line ends would prevent.
-        starts = (r"\A", r"\n", r"\r") if b"\r" in text else (r"\A", r"\n")
-        return not self._names or not any(_finds(text, start + self._like_header) for start in starts)
+        later = (_finds(text, end + self._suspect) for end in ("\n", "\r") if end.encode() in text)
+        return not re.match(self._suspect.encode(), text) and not any(later)
 
     def _parse(self, text: bytes) -> list[pa.StringArray] | None:
         """None leaves the block to the strict reader."""
@@ -121,6 +117,9 @@ class Reader:
                     continue
                 if len(row.cells) != self.width or any(map(str.strip, row.cells[len(self.header.cells) :])):
                     raise Malformed(self._wrong_width(row, lines[row.start]), block.offset, row.start)
+                if self._comment_is_unsaid and lines[row.start].startswith(b"# ") and are_words(row.cells):
+                    problem = 'this looks like a comment; set `comment` to "#", or to "" if it is a row'
+                    raise Malformed(problem, block.offset, row.start)
                 if row.end > row.start + 1 and self._quote_is_guessed and self._are_rows(lines[row.start : row.end]):
                     problem = "a quote joins this line to the next, yet each could be a row"
                     advice = 'set `quote` to "" if quotes are text, or else to \'"\''
@@ -159,7 +158,7 @@ class Reader:
         source = f"the header on line {self.header.line} has" if self.header.line else "`columns` has"
         problem = f"this row has {found}, but {source} {names}"
         if self.width != names and len(row.cells) == names:
-            problem = f"this row has {found}, but the first row has {self.width}"
+            return f"this row has {found}, but the first row has {self.width}"
         if not self.dialect.escape and re.search(rb'\\["%s]|\\\r?$' % re.escape(self.dialect.delimiter.encode()), line):
             return f"{problem}; if a backslash escapes, set `escape` to '\\'"
         if self._quote_is_guessed and b'"' in line and len(line.split(self.dialect.delimiter.encode())) == self.width:
@@ -169,6 +168,18 @@ class Reader:
         if len(row.cells) > names:
             return f"{problem}; if the header is further down, name its `columns`"
         return f"{problem}; if the rows end here, set `footer`"
+
+
+@functools.lru_cache(maxsize=64)
+def _suspect_lines(cells: tuple[str, ...], delimiter: str) -> tuple[list[str], str]:
+    """Its names, and an expression for a line that starts with two of them or may be a comment."""
+    names = trimmed(cells)
+    if len(names) < 2 or all(kind(name) != "word" for name in names):
+        return [], "# "  # a lone name, or a row of years, may as well be a record
+    name = "|".join(_literal(name[:20]) + r"[^\r\n]*?" * (len(name) > 20) for name in names[:50] if name)
+    first, second = name + "|" * (not names[0]), name + "|" * (not names[1])
+    line = rf'(?:\xef\xbb\xbf)?[ "]*(?i:{first})[ "]*{_literal(delimiter)}[ "]*(?i:{second})'
+    return [name.lower() for name in names], f"(?:# |{line})"
 
 
 def _literal(text: str) -> str:

@@ -118,7 +118,7 @@ class Sheet:
             if fold(name) in self.names:
                 raise Malformed(f"cannot add '{name}': the file has such a column; choose another name, or `rename` it")
         for name in (*options.types, *options.formats):
-            if not options.union and fold(name) not in (*self.names, *map(fold, options.add)):
+            if not options.lets_columns_differ() and fold(name) not in (*self.names, *map(fold, options.add)):
                 advice = suggest(name, map(printable, self.names.values()))
                 raise Malformed(f"`types` or `formats` names '{name}', which is not a column; {advice}")
 

@@ -50,7 +50,8 @@ def number_readings(text: str) -> dict[str, Decimal]:
 def read_number(text: str, mark: str | None) -> Decimal:
     readings = number_readings(text)
     if not readings:
-        raise ValueError("is not a number")
+        advice = "" if re.search(r"\d", text) else "; if it stands for no value, list it in `nulls`"
+        raise ValueError(f"is not a number{advice}")
     if mark is None and len(set(readings.values())) > 1:
         raise ValueError(f'could be {readings["."]} or {readings[","]}; set `decimal_mark` to "." or ","')
     if mark is not None and mark not in readings:

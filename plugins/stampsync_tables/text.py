@@ -45,8 +45,11 @@ class TextFile:
         for chunk in filter(None, self._decoded(size)):
             if held:
                 yield held
-            held = chunk
-        yield held.rstrip(b"\r\n\x1a") + b"\n" if held.rstrip(b"\r\n").endswith(b"\x1a") else held
+            if not (held := chunk if b"\x1a" in chunk[-8:] else b""):
+                yield chunk
+        if held:
+            kept = held.rstrip(b"\r\n\x1a")
+            yield kept + held[len(kept) :].replace(b"\x1a", b"")
 
     def explain(self, error: Malformed) -> str:
         """The problem, with the number and the text of its line."""

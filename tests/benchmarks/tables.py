@@ -1,11 +1,13 @@
 """Time merge and load against DuckDB, `sqlite3 .import` and `psql \\copy`, on the same archived files.
 
 Each time is a whole process, start-up included. The files are delivered first, so stampsync's time is the step's.
-The PostgreSQL server is a temporary one, with default settings.
+The PostgreSQL server is a temporary one, with default settings. With `--form`, the files are zips or workbooks.
+DuckDB needs an extension for either, so it is given them unzipped, with that time counted, or read by `fastexcel`.
 """
 
 import argparse
 import contextlib
+import csv
 import glob
 import json
 import os
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 HEADER = "id,store,day,product,quantity,price,customer,comment\n"
@@ -24,7 +27,20 @@ WORDS = "steel oak linen copper garden kitchen lamp chair kettle blanket basket 
 FEED = '[[feed]]\nname = "sales"\nsource = "landing"\ndestination = "raw"\n'
 ONCE = [sys.executable, "-m", "stampsync", "once", "--json", "-q", "--settle", "0", "--date", "2024-01-15"]
 DUCKDB = """import duckdb; duckdb.sql('''COPY (SELECT *, '2024-01-15 06:30:00-06:00' AS created FROM
-    read_csv('raw/*/*.csv', all_varchar = true, union_by_name = true)) TO 'peer.csv' ''')"""
+    {source}) TO '{to}' ''')"""
+CSV_SOURCE = "read_csv('{}/*.csv', all_varchar = true, union_by_name = true)"
+PEERS = {
+    "csv": ("", CSV_SOURCE.format("raw/*")),
+    "zip": (
+        "import glob, zipfile; [zipfile.ZipFile(f).extractall('unzipped') for f in glob.glob('raw/*/*')]; ",
+        CSV_SOURCE.format("unzipped"),
+    ),
+    "xlsx": (
+        "import fastexcel, glob, pyarrow; sheets = pyarrow.Table.from_batches("
+        "fastexcel.read_excel(f).load_sheet(0, dtypes='string').to_arrow() for f in glob.glob('raw/*/*')); ",
+        "sheets",
+    ),
+}
 
 
 def make_lines(quoting):
@@ -38,7 +54,21 @@ def make_lines(quoting):
     return lines
 
 
-def fill_archive(home, megabytes, count, quoting):
+def repack(path, form):
+    if form == "zip":
+        with zipfile.ZipFile(path.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.write(path, path.name)
+    else:
+        import xlsxwriter
+
+        with xlsxwriter.Workbook(path.with_suffix(".xlsx"), {"constant_memory": True}) as book, path.open() as file:
+            sheet = book.add_worksheet()
+            for number, row in enumerate(csv.reader(file)):
+                sheet.write_row(number, 0, [*row[:4], int(row[4]), float(row[5]), *row[6:]] if number else row)
+    path.unlink()
+
+
+def fill_archive(home, megabytes, count, quoting, form):
     lines = make_lines(quoting)
     rows = round(megabytes * 1e6 / count / statistics.mean(map(len, lines)))
     (home / "landing").mkdir()
@@ -47,6 +77,8 @@ def fill_archive(home, megabytes, count, quoting):
             file.write(HEADER)
             for start in range(0, rows, len(lines)):
                 file.write("".join(lines[: rows - start]))
+        if form != "csv":
+            repack(Path(file.name), form)
     (home / "stampsync.toml").write_text(FEED)
     subprocess.run(ONCE, cwd=home, check=True, stdout=subprocess.DEVNULL)
     return rows * count
@@ -75,13 +107,14 @@ def ours(home, step, rows):
     return seconds, memory
 
 
-def race(job, home, rows, turn, url, with_peer):
+def race(job, home, rows, turn, url, with_peer, form):
     """Each turn has an output of its own, which makes stampsync see a new step, and do the date again."""
     files, columns = sorted(home.glob("raw/*/*.csv")), HEADER.strip().replace(",", " text, ") + " text"
     if job in ("merge", "parquet"):
         name = f"out{turn}.{'csv' if job == 'merge' else 'parquet'}"
         step = f'type = "merge"\nto = "{name}"\nadd = {{ created = "{{now}}" }}'
-        peer, script = [sys.executable, "-c", DUCKDB.replace("peer.csv", f"peer-{name}")], ""
+        before, source = PEERS[form]
+        peer, script = [sys.executable, "-c", before + DUCKDB.format(source=source, to=f"peer-{name}")], ""
     elif job == "sqlite":
         step = f'type = "load"\nurl = "sqlite:///out{turn}.db"\ntable = "sales"'
         peer = ["sqlite3", "-bail", "peer.db"]
@@ -134,6 +167,7 @@ def main():
     parser.add_argument("--quoting", nargs="+", choices=["none", "some", "all"], default=["none", "some"])
     jobs = ["merge", "sqlite", "postgres"]
     parser.add_argument("--jobs", nargs="+", choices=[*jobs, "parquet"], default=jobs)
+    parser.add_argument("--form", choices=PEERS, default="csv", help="only merge has a peer for zip and xlsx")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()
@@ -142,9 +176,12 @@ def main():
     with postgres() if "postgres" in given.jobs else contextlib.nullcontext() as url:
         for count, quoting in ((count, quoting) for count in given.files for quoting in given.quoting):
             with tempfile.TemporaryDirectory() as folder:
-                rows = fill_archive(Path(folder), given.megabytes, count, quoting)
+                rows = fill_archive(Path(folder), given.megabytes, count, quoting, given.form)
                 for job in given.jobs:
-                    turns = [race(job, Path(folder), rows, n, url, not given.no_peers) for n in range(given.rounds)]
+                    turns = [
+                        race(job, Path(folder), rows, n, url, not given.no_peers, given.form)
+                        for n in range(given.rounds)
+                    ]
                     seconds, memory, peer = zip(*turns, strict=True)
                     seconds, peer = statistics.median(seconds), statistics.median(peer)
                     figures = f"{seconds:7.2f} {peer:7.2f} {peer / seconds:12.2f} {max(memory):8.0f}"

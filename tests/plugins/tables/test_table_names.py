@@ -53,6 +53,11 @@ def test_a_dropped_table_is_loaded_again_alone(archive, database, mode):
     assert [done.rows_written for done in step.run(job)] == [1]
 
 
+def test_types_apply_to_the_tables_that_have_the_column(archive, database):
+    archive.load(database, {"sales_1": ONE, "items_1": OTHER}, table="{kind}", types={"a": "integer"})
+    assert (database.rows(), database.rows("x", "items")) == ([(1, "2")], [("ten",)])
+
+
 def test_each_table_has_its_own_snapshot(archive, database):
     options = {"table": "{kind}", "replace": "table"}
     archive.load(database, {"sales_1": ONE}, 15, **options)
