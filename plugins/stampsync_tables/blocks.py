@@ -15,6 +15,7 @@ from stampsync_tables.text import Malformed, TextFile
 
 LAST_BLOCK = 64 << 10
 """A smaller one is joined to the block before it, so that a total is seen with the rows above it."""
+GLANCE = 200
 
 
 class Block(NamedTuple):
@@ -105,10 +106,11 @@ class Body:
             raise Malformed(problem, block.offset, row.start)
 
     def _may_end_in_total(self, text: bytes) -> bool:
-        start = len(text.rstrip(self._blank))
-        for _ in range(2):  # back over the last row, and the one before it
-            start = end_of_rows(text[: max(0, start - 2)], self.dialect)
-        before, last = [None, None, *self._rows(text[start:])][-2:]
+        reach, rows = GLANCE, list[Row]()
+        while len(rows) < 2 and reach < 8 * (len(text) + GLANCE):
+            rows = self._rows(text[end_of_rows(text[:-reach], self.dialect) :])
+            reach *= 8
+        before, last = [None, None, *rows][-2:]
         return last is not None and may_trail(last, before)
 
     def _rows(self, text: bytes) -> list[Row]:

@@ -1,5 +1,6 @@
 """Reads a file as the steps would, and writes nothing."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
 from stampsync.plugin import Member
@@ -23,4 +24,5 @@ def count_rows(members: Iterable[Member], options: Options, values: Mapping[str,
 
 
 def read_through(sheet: Sheet) -> int:
-    return sum(rows for _, pieces in convert_all([sheet], Sheet.csv) for rows, _ in pieces)
+    with contextlib.closing(convert_all([sheet], Sheet.csv)) as converted:
+        return sum(rows for _, pieces in converted for rows, _ in pieces)

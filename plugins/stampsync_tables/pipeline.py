@@ -1,5 +1,6 @@
 """Converts the next few blocks on other threads while the caller writes this one."""
 
+import contextlib
 import itertools
 import os
 from collections import deque
@@ -25,7 +26,10 @@ def convert_all(
     sheets: Iterable[AnySheet], convert: Callable[[AnySheet, Block], Piece[Data]]
 ) -> Generator[tuple[AnySheet, Iterator[Piece[Data]]], None, None]:
     """Give each sheet with its converted blocks, in order. A sheet's fault is raised from its own pieces."""
-    with ThreadPoolExecutor(THREADS) as pool:
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(THREADS)
+        # After a fault the garbage collector may close this, on any thread, where to wait for others can deadlock.
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
         def start() -> Iterator[tuple[AnySheet, int, Future[Piece[Data]] | None]]:
             for sheet in sheets:

@@ -1,5 +1,6 @@
 import datetime as dt
 import io
+import threading
 
 import pytest
 import xlsxwriter
@@ -7,6 +8,8 @@ import xlsxwriter
 from stampsync.plugin import Settings, open_contents
 from stampsync_tables.counting import count_rows
 from stampsync_tables.options import Options, read_options
+from stampsync_tables.pipeline import convert_all
+from stampsync_tables.sheets import Sheet
 from stampsync_tables.text import Malformed
 
 ONE, TWO = "a,b\n1,2\n", "a,b\n3,4\n"
@@ -94,3 +97,20 @@ def test_rows_are_counted_without_a_job(archive):
         assert count_rows(members, read_options(Settings(table=feed), Options), {}) == 3
         with pytest.raises(Malformed, match=r"2\.csv: line 3: column 'b': 'x' is not a number"):
             count_rows(members, read_options(Settings({"types": {"b": "integer"}}, table=feed), Options), {})
+
+
+def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
+    (path := archive.home / "a.csv").write_text(ONE)
+    started, release, ended = threading.Event(), threading.Event(), []
+
+    def convert(*_):
+        started.set()
+        ended.append(release.wait(5))
+
+    with open_contents(path, path.name) as [member]:
+        converted = convert_all([Sheet(member, Options(), {})], convert)
+        next(converted)
+        started.wait()
+        converted.close()
+        assert not ended
+        release.set()
