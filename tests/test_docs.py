@@ -8,7 +8,7 @@ import click
 import pytest
 
 from stampsync.cli import COMMANDS, stampsync
-from stampsync.config import Choice, load_config, settings
+from stampsync.config import Choice, load_config, settings, steps
 from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
@@ -64,7 +64,7 @@ def test_each_setting_is_documented():
     structs = [
         settings.FileSettings,
         settings.FeedSettings,
-        settings.StepSettings,
+        steps.StepSettings,
         settings.NotifySettings,
         CommandSettings,
     ]

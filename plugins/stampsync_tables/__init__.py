@@ -7,6 +7,8 @@ from stampsync_tables.options import LoadOptions, MergeOptions, read_load, read_
 
 
 class Merge(Step):
+    can_undo = True
+
     def __init__(self, settings: Settings) -> None:
         self.options: MergeOptions = read_merge(settings)
         self.folder = settings.folder
@@ -22,11 +24,18 @@ class Merge(Step):
 
         return job.files if Output(self.folder, self.options.to.format_map(job.values), job).was_deleted() else ()
 
+    def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
+        from stampsync_tables.output import Output
+
+        output = Output(self.folder, self.options.to.format_map(job.values), job)
+        if not job.files and output.remove():
+            yield Done(files, str(output.path), 0, 0)
+
 
 class Load(Step):
     def __init__(self, settings: Settings) -> None:
         self.options: LoadOptions = read_load(settings)
-        self.per_file = self.options.replace != "table"
+        self.per_file, self.can_undo = self.options.replace != "table", self.options.replace != "nothing"
         self.folder = settings.folder
         if self.options.url.startswith("postgresql+psycopg:"):
             _require("postgres", "psycopg")
@@ -41,6 +50,11 @@ class Load(Step):
         from stampsync_tables.load import forgotten
 
         return forgotten(job, self.options, self.folder)
+
+    def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
+        from stampsync_tables.load import withdraw
+
+        return withdraw(job, files, self.options, self.folder)
 
     def check(self) -> None:
         from stampsync_tables.load import check

@@ -29,7 +29,7 @@ from stampsync_tables.text import Malformed
 GROUP_FILES, GROUP_BYTES = 200, 32 << 20
 _LOADED_BY_OTHERS = (
     "it was found in the archive, and {} holds rows that stampsync did not load, which may be this file's; "
-    "delete those rows and run its date again"
+    "if they are, run `stampsync adopt --done`"
 )
 
 
@@ -69,6 +69,15 @@ def forgotten(job: Job, options: LoadOptions, folder: Path) -> list[Delivered]:
         return Loader(database, job, options, files).forgotten()
 
 
+def withdraw(job: Job, gone: Sequence[Delivered], options: LoadOptions, folder: Path) -> Iterator[Done]:
+    url = database_url(options.url, folder)
+    if not gone or ((path := sqlite_path(url)) and not path.exists()):
+        return
+    with Files(options) as files, connect(url, job.patience, f"table {options.table}") as database:
+        if tables := Router(database, job, options, files).withdraw(gone):
+            yield Done(gone, f"{described(tables)} in {describe(database.url)}", 0, 0)
+
+
 class Loader:
     def __init__(self, database: Database, job: Job, options: LoadOptions, files: Files) -> None:
         self.database, self.job, self.options, self.files = database, job, options, files
@@ -86,7 +95,10 @@ class Loader:
         keys = set()
         for table, files in self._route()[0].items():
             with self.database.transaction(described([table])):
-                keys |= {file.key for file in table.lacking(files)}
+                lacking = table.lacking(files)
+                if self.options.replace != "table" and table.may_hold_rows_of_others():  # as after `adopt --done`
+                    lacking = [file for file in lacking if not file.adopted]
+                keys |= {file.key for file in lacking}
         return [file for file in self.job.files if file.key in keys]
 
     def load_new_files(self) -> Iterator[Parked]:
@@ -156,7 +168,8 @@ class Loader:
                     due = [file for file in due if file.new]
                 if any(file.adopted for file in due) and table.may_hold_rows_of_others():
                     reason = _LOADED_BY_OTHERS.format(described([table]))
-                    parked |= {file.key: Parked(file, reason) for file in due if file.adopted}
+                    parked |= {file.key: Parked(file, reason) for file in due if file.adopted and file.new}
+                    due = [file for file in due if not file.adopted]
             keys |= {file.key for file in due}
         self.done += [file for file in self.job.files if file.new and file.key not in keys and file.key not in parked]
         yield from parked.values()

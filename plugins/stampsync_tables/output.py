@@ -55,6 +55,17 @@ class Output:
     def was_deleted(self) -> bool:
         return not self.path.exists() and not (self._note and self.job.is_behind(self._note.date))
 
+    def remove(self) -> bool:
+        """Tell whether it was there, as this date's."""
+        self._check_owner()
+        if self._note is None or self._note.date != self.job.date or (present := self._present_hash()) is None:
+            return False
+        if present not in self._note.hashes:
+            raise StampsyncError(f"{self.path} is not as stampsync wrote it, so it was left; move it")
+        self.path.unlink()
+        disk.flush_name(self.path)
+        return True
+
     @contextlib.contextmanager
     def draft(self, mode: int) -> Iterator[Draft]:
         disk.make_folder(self.path.parent)

@@ -82,6 +82,17 @@ class Router:
                 other.records.write([], [found])
                 other.delete_rows([found])
 
+    def withdraw(self, files: Sequence[Delivered]) -> list[Table]:
+        """Give the tables that lost rows. A zip's members can no longer be listed, so the records must say which."""
+        changed = []
+        for file in files:
+            table = self._named(self._names.name({"member": "withdrawn", **file.values}))
+            with self.database.transaction(described([table])):
+                others = {name for _, name, _ in table.records.elsewhere([file])} if self._names.fields else ()
+                tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]
+                changed += [one for one in tables if one.withdraw(file, files)]
+        return list({table.target.full_name: table for table in changed}.values())
+
     def _named(self, name: str) -> Table:
         if name not in self._tables:
             try:

@@ -57,12 +57,28 @@ class Table:
     def record_snapshot(self, files: Sequence[Delivered]) -> bool:
         """Empty the table for these files, unless it holds exactly them."""
         wanted = {self.records.id_of(file): self.records.wanted(file) for file in files}
-        if self.records.all() == wanted and not self.was_empty:
+        if self.records.all() == wanted and not (self.was_empty or self.job.again):
             return False
         self.records.clear()
         self.records.write(files)
         self.database.connection.execute(self.target.table([]).delete())
         return True
+
+    def withdraw(self, file: Delivered, all_withdrawn: Sequence[Delivered]) -> bool:
+        """Tell whether it had the file. A snapshot that has other files too is left to be made anew."""
+        ids = [
+            found
+            for found, record in self.records.find([file])[file.key].items()
+            if not self.job.is_behind(record.date)
+        ]
+        if self.replace == "file":
+            self.records.write([], ids)
+            self.delete_rows(ids)
+            return bool(ids)
+        gone = {found for records in self.records.find(all_withdrawn).values() for found in records}
+        if is_emptied := bool(ids) and gone >= self.records.all().keys():
+            self.record_snapshot([])
+        return is_emptied
 
     def delete_rows(self, ids: Sequence[int]) -> None:
         if ids and FILE_KEY in self.target.columns:
@@ -92,4 +108,4 @@ class Table:
             return False
         if self.replace == "nothing":  # under new settings, the same rows would be appended again
             return (self.job.date, file.checksum) not in [(record.date, record.checksum) for record in records]
-        return records != [self.records.wanted(file)]
+        return self.job.again or records != [self.records.wanted(file)]

@@ -11,7 +11,8 @@ from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
 from stampsync.config.folders import Folders, resolved
 from stampsync.config.model import Config, Feed
-from stampsync.config.places import Paths, splits
+from stampsync.config.places import Paths
+from stampsync.config.plugins import Plugins
 from stampsync.config.registry import Registry
 from stampsync.config.settings import FeedSettings, FileSettings
 from stampsync.config.values import parse_zone, within
@@ -76,8 +77,11 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         with within("timezone"):
             builder.zone = parse_zone(environment.fill(shape.timezone, secret=False)) if shape.timezone else None
         patience = parse_timeout(shape.patience, "patience")
-        configured = _configured_feeds(shape, builder, plugins)
-        channels = builder.channels(shape.notify) if plugins else []
+        maker = Plugins(
+            folder=folder, state=state, registry=builder.registry, environment=environment, are_wanted=plugins
+        )
+        configured = maker.add_to(_configured_feeds(shape, builder), shape.feed)
+        channels = maker.channels(shape.notify)
         if path and not configured and choice.destination is None:
             raise ConfigError("it has no [[feed]]; `stampsync init` writes an example")
     folders = Folders(builder.own_paths, builder.paths)
@@ -103,25 +107,16 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
     )
 
 
-def _configured_feeds(shape: FileSettings, builder: Builder, plugins: bool) -> list[Feed]:
+def _configured_feeds(shape: FileSettings, builder: Builder) -> list[Feed]:
     feeds: dict[str, Feed] = {}
-    archives: dict[str, list[Feed]] = {}
     for number, table in enumerate(shape.feed, start=1):
         with within(f"feed '{table['name']}'" if "name" in table else f"feed {number}"):
             feed = builder.feed(table)
             if feeds.setdefault(feed.name, feed) is not feed:
                 raise ConfigError("another feed has this name")
-            builder.add_steps(feed, table.get("step", []), plugins=plugins)
-            archives.setdefault(builder.spelt(builder.environment.fill(table["destination"], secret=False)), []).append(
-                feed
-            )
     for feed in feeds.values():
         for name in set(feed.formerly).intersection(feeds):
             raise ConfigError(f"feed '{feed.name}': formerly: a feed named '{name}' is still in the config")
-        for output in filter(None, (step.output for step in feed.steps)):
-            for folder, path in splits(output):
-                for owner in archives.get(folder, ()):
-                    owner.outputs = [*owner.outputs, path.replace("{feed}", feed.name)]
     return list(feeds.values())
 
 

@@ -1,34 +1,28 @@
 """From a `[[feed]]` table to a feed."""
 
-import contextlib
 import datetime as dt
-import os
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stampsync.config import values
 from stampsync.config.document import Environment
-from stampsync.config.model import Channel, Feed, FeedStep
+from stampsync.config.model import Feed
 from stampsync.config.places import Paths, check_target, own_paths_in
-from stampsync.config.registry import Registry, Unavailable, UnloadedStep
-from stampsync.config.settings import FeedSettings, NotifySettings, StepSettings, Table
+from stampsync.config.registry import Registry, Unavailable
+from stampsync.config.settings import FeedSettings
+from stampsync.config.steps import FOR_PLUGINS, Table
 from stampsync.config.values import listed, within
-from stampsync.local.lock import short_id
 from stampsync.plugin import (
     ConfigError,
-    PluginError,
     Settings,
-    Step,
     Store,
     parse_duration,
     parse_size,
     suggest,
-    to_json,
 )
 from stampsync.rules.calendars import Calendar
 from stampsync.rules.names import Layout
@@ -39,7 +33,6 @@ from stampsync.rules.selection import Selection
 from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
 Value = TypeVar("Value")
-Shape = TypeVar("Shape", StepSettings, NotifySettings)
 _MAY_HOLD_SECRETS = ("source_options", "destination_options")
 
 
@@ -56,9 +49,9 @@ class Builder(Struct, kw_only=True):
     """From the command line; it beats each feed's own."""
 
     def feed(self, table: Table) -> Feed:
-        """Build all of a feed but its steps."""
+        """Build all of a feed but what `Plugins` adds."""
         filled = {
-            key: value if key == "step" else self.environment.fill(value, secret=key in _MAY_HOLD_SECRETS)
+            key: value if key in FOR_PLUGINS else self.environment.fill(value, secret=key in _MAY_HOLD_SECRETS)
             for key, value in table.items()
         }
         return self.feed_from(Settings(filled).read(FeedSettings))
@@ -120,65 +113,12 @@ class Builder(Struct, kw_only=True):
             linger=setting("linger", parse_duration) or 0,
             checksum=shape.checksum,
             mode=setting("mode", values.parse_mode),
-            members=listed(shape.members),
-            table=shape.table,
-            steps=(),
         )
         if self.settle is not None:
             feed.settle = self.settle
         feed.broken = next((store.reason for store in (source, *feed.targets) if isinstance(store, Unavailable)), None)
         _check_agreement(feed, shape)
         return feed
-
-    def add_steps(self, feed: Feed, tables: Sequence[Table], *, plugins: bool) -> None:
-        steps: list[FeedStep] = []
-        for number, table in enumerate(tables, start=1):
-            with within(f"step {number}"):
-                shape = _common(table, StepSettings)
-                step: Step = UnloadedStep()
-                if shape.when == "complete" and not feed.roster:
-                    raise ConfigError('when = "complete" needs `expect` on the feed')
-                try:
-                    if plugins:
-                        own = self._own(table, StepSettings)
-                        own = replace(own, fields=feed.selection.fields, members=feed.members, table=feed.table)
-                        step = self.registry.make("steps", shape.type, own)
-                except PluginError as error:
-                    feed.broken = feed.broken or str(error)
-                name, key = _unique(shape.name or shape.type, [step.name for step in steps]), _step_key(table, feed)
-                complete = shape.when == "complete"
-                steps.append(FeedStep(name, shape.type, key, complete, step, str(table), self._output(table)))
-        feed.steps = steps
-
-    def spelt(self, place: str) -> str:
-        """Give a path or URL in full, as the config spells it."""
-        return place.rstrip("/") if "://" in place else os.path.normpath(self.folder / os.path.expanduser(place))
-
-    def _output(self, table: Table) -> str | None:
-        with contextlib.suppress(ConfigError):  # `status` runs without the steps' variables.
-            if isinstance(to := table.get("to"), str):
-                return self.spelt(self.environment.fill(to, secret=False))
-        return None
-
-    def channels(self, tables: Sequence[Table]) -> list[Channel]:
-        channels: list[Channel] = []
-        for number, table in enumerate(tables, start=1):
-            with within(f"notify {number}"):
-                shape, settings = _common(table, NotifySettings), self._own(table, NotifySettings)
-                try:
-                    parts, broken = self.registry.make("notifiers", shape.type, settings).parts(), None
-                except PluginError as error:
-                    parts, broken = [None], str(error)
-                for part in parts:
-                    name = _unique(shape.name or shape.type, [channel.name for channel in channels])
-                    channels.append(Channel(name, shape.on, part, broken))
-        return channels
-
-    def _own(self, table: Table, shape: type[Shape]) -> Settings:
-        """Give the keys of a table that are its plugin's."""
-        ours = shape.__struct_fields__
-        rest = self.environment.fill({key: value for key, value in table.items() if key not in ours}, secret=True)
-        return Settings(rest, self.folder, other_keys=ours)
 
     def _stores(self, shape: FeedSettings) -> tuple[Store, Store, Store]:
         with within("source"):
@@ -205,10 +145,6 @@ class Builder(Struct, kw_only=True):
         return values.parse_moment(value, self.zone, time.time())
 
 
-def _common(table: Table, shape: type[Shape]) -> Shape:
-    return Settings({key: value for key, value in table.items() if key in shape.__struct_fields__}).read(shape)
-
-
 def _options_for(place: str, shape: FeedSettings) -> Table:
     """A further URL gets the options of the feed's own URL with the same scheme."""
     scheme = place.partition("://")[0] + "://"
@@ -220,17 +156,6 @@ def _options_for(place: str, shape: FeedSettings) -> Table:
 def _check_captured(fields: Iterable[str], selection: Selection) -> None:
     for field in sorted(set(fields).difference(selection.fields)):
         raise ConfigError(f"not every `match` pattern captures {{{field}}}; {suggest(field, selection.fields)}")
-
-
-def _step_key(table: Table, feed: Feed) -> str:
-    """It is stored. A feed's way of reading counts only where it is set, and never for a command, which reads none."""
-    reading = {"feed.members": feed.members, "feed.table": feed.table} if table["type"] != "command" else {}
-    items = [item for item in table.items() if item[0] != "name"] + [item for item in reading.items() if item[1]]
-    return short_id(to_json(sorted(items)).decode())
-
-
-def _unique(name: str, taken: Collection[str]) -> str:
-    return name if name not in taken else f"{name} {len(taken) + 1}"
 
 
 def _check_agreement(feed: Feed, shape: FeedSettings) -> None:

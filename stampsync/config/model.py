@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from stampsync.config.registry import Registry
-from stampsync.plugin import Notifier, Step, Store
+from stampsync.config.steps import Contents, FeedStep
+from stampsync.plugin import Notifier, Store
 from stampsync.rules.calendars import Calendar
 from stampsync.rules.names import Layout
 from stampsync.rules.roster import Roster
@@ -18,19 +19,6 @@ from stampsync.rules.sidecars import ChecksumFile, Sidecar
 
 Moment = dt.datetime | dt.timedelta
 """An instant, or an age."""
-
-
-class FeedStep(Struct, frozen=True):
-    name: str
-    type: str
-    key: str
-    """Changes with the settings, so that a mended step gets its parked files again."""
-    when_complete: bool
-    step: Step
-    text: str
-    """Its settings as they are written."""
-    output: str | None
-    """Its `to`, as a full path or URL with fields."""
 
 
 class Channel(Struct, frozen=True):
@@ -81,10 +69,9 @@ class Feed(Struct, kw_only=True):
     linger: float
     checksum: str
     mode: int | None
-    members: Sequence[str]
-    table: Mapping[str, object]
-    steps: Sequence[FeedStep]
     destination_options: Mapping[str, object]
+    contents: Contents = Contents()
+    steps: Sequence[FeedStep] = ()
     outputs: Sequence[str] = ()
     """What any feed's steps write into this destination: paths in it, with fields."""
     rivals: Sequence[Rival] = ()

@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from stampsync.config.steps import ContentSettings, Table, Text
 from stampsync.rules.names import DEFAULT_LAYOUT
 
-Text = Annotated[str, Meta(min_length=1)]
-Table = dict[str, Any]
 Notice = Literal["delivered", "duplicate", "waiting", "rejected", "failed", "missing", "late", "step"]
 """The events that are changes of state, which is what notifiers hear of."""
 
@@ -19,7 +18,7 @@ class FileSettings(Struct):
     notify: list[Table] = []
 
 
-class FeedSettings(Struct):
+class FeedSettings(ContentSettings):
     name: Text
     source: Text
     destination: Text
@@ -53,17 +52,6 @@ class FeedSettings(Struct):
     workdays: Annotated[list[str], Meta(min_length=1)] | None = None
     holidays: list[Any] = []
     expect_on: Literal["every_day", "workdays"] = "every_day"
-    members: Text | list[Text] = []
-    table: Table = {}
-    step: list[Table] = []
-
-
-class StepSettings(Struct):
-    """The keys that every step has; the rest are its plugin's."""
-
-    type: Text
-    name: Text | None = None
-    when: Literal["delivered", "complete"] = "delivered"
 
 
 class NotifySettings(Struct):

@@ -16,10 +16,10 @@ class ProblemLog:
     def __init__(self, run: Run, feed: str, area: Area, subjects: Sequence[str] | None = None) -> None:
         self._run, self._feed, self._area, self._partial = run, feed, area, subjects is not None
         self._unconfirmed = {problem.subject: problem for problem in run.ledger.problems.of(feed, area, subjects)}
-        self._new: dict[str, tuple[Problem, Event]] = {}
+        self._new: dict[str, tuple[Problem, Event | None]] = {}
 
-    def report(self, subject: str, event: Event) -> bool:
-        """Tell whether to show the event: a watcher shows only news."""
+    def report(self, subject: str, event: Event, *, is_news: bool = True) -> bool:
+        """Tell whether to show the event: a watcher shows only news. Without `is_news` no notice is sent."""
         run, reason = self._run, event.reason or ""
         old = self._unconfirmed.pop(subject, None)
         if old is None and self._partial:
@@ -32,7 +32,7 @@ class ProblemLog:
         if not same and len(self._new) < _MOST_REMEMBERED:
             self._new[subject] = (
                 Problem(subject, event.event, event.date, event.fields or {}, reason, run.clock()),
-                event,
+                event if is_news else None,
             )
         return not same or not run.watching
 
@@ -54,4 +54,4 @@ class ProblemLog:
             with self._run.ledger.transaction():
                 self._run.ledger.problems.update(self._feed, self._area, [new for new, _ in self._new.values()], solved)
                 if self._area != "notify":
-                    self._run.post([event for _, event in self._new.values()])
+                    self._run.post([event for _, event in self._new.values() if event])

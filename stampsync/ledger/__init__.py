@@ -7,6 +7,7 @@ from stampsync.ledger.database import Database
 from stampsync.ledger.files import Files
 from stampsync.ledger.follow_ups import FollowUps, Outbox, StepResults
 from stampsync.ledger.history import History
+from stampsync.ledger.notes import Notes
 from stampsync.ledger.places import Places
 from stampsync.ledger.problems import Problems
 from stampsync.ledger.repairs import Repairs
@@ -24,6 +25,7 @@ class Ledger:
         self.transaction = database.transaction
         self.files = Files(database)
         self.follow_ups = FollowUps(database)
+        self.notes = Notes(database)
         self.outbox = Outbox(database)
         self.places = Places(database)
         self.problems = Problems(database)

@@ -178,7 +178,7 @@ class Database:
     def _bring_up_to_date(self, found: int) -> None:
         """It is one transaction, so a kill leaves the ledger as it was."""
         if found < FORMAT:
-            names = [f"from_format_{number}.sql" for number in range(found, FORMAT)] if found else ["schema.sql"]
+            names = ["from_format_1.sql" if found else "schema.sql", "new_in_format_2.sql", "rosters.sql"]
             script = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
             marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
             self._connection.create_function("absolute", 1, self._absolute)

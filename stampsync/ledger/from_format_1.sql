@@ -13,46 +13,8 @@ CREATE INDEX routes_by_feed ON routes (feed);
 CREATE INDEX routes_by_source ON routes (source);
 CREATE INDEX routes_by_destination ON routes (destination);
 
-CREATE TABLE former_names (
-    feed TEXT NOT NULL,
-    name TEXT NOT NULL,
-    PRIMARY KEY (feed, name)
-) WITHOUT ROWID;
-
 INSERT INTO routes SELECT id, feed, absolute(source), absolute(destination), 0, absolute('') FROM old_routes;
 DROP TABLE old_routes;
-
-CREATE TABLE mounts (point TEXT PRIMARY KEY) WITHOUT ROWID;
-
-CREATE TABLE source_notes (
-    feed TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    path TEXT NOT NULL,
-    version TEXT NOT NULL,
-    note TEXT NOT NULL,
-    PRIMARY KEY (feed, kind, path)
-) WITHOUT ROWID;
-
-CREATE TABLE removals (file INTEGER PRIMARY KEY);
-
-CREATE TABLE operations (
-    id INTEGER PRIMARY KEY,
-    feed TEXT NOT NULL,
-    run INTEGER NOT NULL,
-    time REAL NOT NULL,
-    event TEXT NOT NULL,
-    date TEXT NOT NULL,
-    subject TEXT NOT NULL,
-    reason TEXT
-);
-
-CREATE TABLE excuses (
-    feed TEXT NOT NULL,
-    date TEXT NOT NULL,
-    key TEXT NOT NULL,
-    reason TEXT NOT NULL,
-    PRIMARY KEY (feed, date, key)
-) WITHOUT ROWID;
 
 ALTER TABLE missing ADD time REAL NOT NULL DEFAULT 0;
 ALTER TABLE intents RENAME COLUMN receipts TO arrivals;

@@ -76,7 +76,8 @@ class History:
     def size(self, search: Search) -> int | None:
         """Add up the bytes that were stored, or give None if no row is found."""
         where, values = _where(search)
-        sql = f"SELECT sum(size * (outcome IN ('delivered', 'adopted', 'quarantined', 'withdrawn') AND gone IS NULL)) FROM files {where}"
+        is_stored = "outcome IN ('delivered', 'adopted', 'quarantined', 'withdrawn') AND gone IS NULL"
+        sql = f"SELECT sum(size * ({is_stored})) FROM files {where}"
         size: int | None = self._db.rows(sql, *values)[0][0]
         return size
 

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from stampsync.ledger.database import Database
 
+KEYED_BY_FEED = ("missing", "roster_checks", "excuses")
+"""These follow a feed that is renamed."""
+
 
 class Rosters:
     def __init__(self, database: Database) -> None:
@@ -15,7 +18,9 @@ class Rosters:
         return rows[0][0] if rows else None
 
     def mark_checked(self, feed: str, time: float) -> None:
-        self._db.rows("INSERT OR REPLACE INTO roster_checks VALUES (?, ?)", feed, time)
+        self._db.rows(
+            "INSERT INTO roster_checks VALUES (?, ?) ON CONFLICT (feed) DO UPDATE SET time = excluded.time", feed, time
+        )
 
     def missing(self, feed: str, date: dt.date) -> set[tuple[str, ...]]:
         rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))
@@ -43,7 +48,8 @@ class Rosters:
     ) -> None:
         day = str(date)
         self._db.insert(
-            "INSERT OR IGNORE INTO missing VALUES ...", [(feed, day, "/".join(key), time) for key in missing]
+            "INSERT INTO missing VALUES ... ON CONFLICT DO NOTHING",
+            [(feed, day, "/".join(key), time) for key in missing],
         )
         sql = "DELETE FROM missing WHERE feed = ? AND date = ? AND key IN (...)"
         self._db.rows_among(sql, feed, day, among=["/".join(key) for key in settled])

@@ -7,19 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stampsync.ledger import rosters
 from stampsync.ledger.database import Database
 
 _KEYED_BY_FEED = (
-    "former_names",
-    "problems",
-    "missing",
-    "roster_checks",
-    "follow_ups",
-    "step_results",
-    "outbox",
-    "source_notes",
-    "operations",
-    "excuses",
+    *("former_names", "problems", "follow_ups", "step_results", "outbox", "source_notes", "operations"),
+    *rosters.KEYED_BY_FEED,
 )
 
 

@@ -22,12 +22,6 @@ CREATE INDEX routes_by_feed ON routes (feed);
 CREATE INDEX routes_by_source ON routes (source);
 CREATE INDEX routes_by_destination ON routes (destination);
 
-CREATE TABLE former_names (
-    feed TEXT NOT NULL,
-    name TEXT NOT NULL,
-    PRIMARY KEY (feed, name)
-) WITHOUT ROWID;
-
 -- Copies that are about to get their final names: a MessagePack list of arrivals.
 CREATE TABLE intents (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -83,42 +77,6 @@ CREATE TABLE sidecar_uses (
     PRIMARY KEY (route, sidecar, source)
 ) WITHOUT ROWID;
 CREATE INDEX sidecar_uses_by_source ON sidecar_uses (route, source);
-
--- Mount points that a source or destination was on.
-CREATE TABLE mounts (point TEXT PRIMARY KEY) WITHOUT ROWID;
-
--- What was learned of files that are still in a source, so that the next run need not wait or read again.
-CREATE TABLE source_notes (
-    feed TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    path TEXT NOT NULL,
-    version TEXT NOT NULL,
-    note TEXT NOT NULL,
-    PRIMARY KEY (feed, kind, path)
-) WITHOUT ROWID;
-
--- Copies that are recorded as gone, and have yet to be deleted.
-CREATE TABLE removals (file INTEGER PRIMARY KEY);
-
--- What people did that moved no file.
-CREATE TABLE operations (
-    id INTEGER PRIMARY KEY,
-    feed TEXT NOT NULL,
-    run INTEGER NOT NULL,
-    time REAL NOT NULL,
-    event TEXT NOT NULL,
-    date TEXT NOT NULL,
-    subject TEXT NOT NULL,
-    reason TEXT
-);
-
-CREATE TABLE excuses (
-    feed TEXT NOT NULL,
-    date TEXT NOT NULL,
-    key TEXT NOT NULL,
-    reason TEXT NOT NULL,
-    PRIMARY KEY (feed, date, key)
-) WITHOUT ROWID;
 
 -- What is wrong now, so that only a change is announced.
 CREATE TABLE problems (

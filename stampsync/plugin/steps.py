@@ -56,6 +56,8 @@ class Job(Struct, frozen=True):
     """Orders the feed's dates. One that has not come ranks as the day on which its files were delivered."""
     patience: float = 600
     """Seconds to wait for a lock, or for a server that makes no progress."""
+    again: bool = False
+    """Someone has asked for the work to be done anew, even where the step's own records have it as done."""
 
     def is_behind(self, other: dt.date) -> bool:
         """For an output that holds only the newest date: tell whether `other` is newer than this one."""
@@ -83,6 +85,10 @@ class Parked(Struct, frozen=True):
 class Step(ABC):
     per_file: bool = False
     """True if it takes each file by itself. It then runs even while the date's other files are in doubt."""
+    can_undo: bool = False
+    """True if `withdraw` takes files out of what it has made. It is then offered the date's other files again."""
+    repeats_harmlessly: bool = True
+    """False if `rerun` must repeat it only when it is named."""
 
     @abstractmethod
     def run(self, job: Job) -> Iterator[Done | Parked]:
@@ -97,6 +103,10 @@ class Step(ABC):
         It is asked when a date is run again by name, so perhaps with no file new.
         """
         return ()
+
+    def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
+        """Take out what came from these files, which cannot be fetched. `job.files` has those that are left, if any."""
+        return iter(())
 
     def check(self) -> None:
         """Raise if the step could not run now. Change nothing."""

@@ -18,7 +18,7 @@ from stampsync.plugin import Event, printable
 
 
 class Action(Struct, omit_defaults=True, gc=False):
-    """One thing that a command does: `withdrawn`, `released`, `redated`, `excused`, `expected`, `rerun`, `adopted` or `pruned`."""
+    """One thing that a command does. `event` is as `log` shows it."""
 
     event: str
     feed: str

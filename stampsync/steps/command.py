@@ -37,6 +37,8 @@ class CommandSettings(Struct):
 class CommandStep(Step):
     """Runs once for each new file if an argument names a file's field, and otherwise once for the date."""
 
+    repeats_harmlessly = False
+
     def __init__(self, settings: Settings) -> None:
         if isinstance(settings.values.get("command"), str):
             raise ConfigError('command: write a list of arguments, such as ["dbt", "run"]; there is no shell')
@@ -61,9 +63,11 @@ class CommandStep(Step):
             yield Done(new)
             return
         failure = None
-        if adopted := [file for file in new if file.adopted]:  # Whoever delivered them has run it, or chose not to.
+        if adopted := [
+            file for file in new if file.adopted and not job.again
+        ]:  # Whoever delivered them has run it, or chose not to.
             yield Done(adopted, skipped=True)
-        for file in (file for file in new if not file.adopted):
+        for file in (file for file in new if job.again or not file.adopted):
             arguments = self._arguments(file.values)
             if any(
                 text.startswith("-") and word.text.startswith("{")

@@ -12,7 +12,7 @@ from stampsync.catalog import Day, File
 from stampsync.catalog.files import current_files
 from stampsync.catalog.locations import located
 from stampsync.config import Feed
-from stampsync.config.model import FeedStep
+from stampsync.config.steps import FeedStep
 from stampsync.engine.context import Run
 from stampsync.ledger.arrivals import Recorded
 from stampsync.plugin import Delivered, Job, Store

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stampsync.catalog import Catalog, Day
 from stampsync.config import Feed
-from stampsync.config.model import FeedStep
+from stampsync.config.steps import FeedStep
 from stampsync.engine.after.jobs import Jobs
 from stampsync.engine.after.roster import absent_keys
 from stampsync.engine.context import Run
@@ -23,7 +23,7 @@ _ALL_STEPS = "steps"
 
 
 def untaken(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> list[int]:
-    """List the rows that a step has not done, parked ones too, and negated those whose withdrawal it has not heard of."""
+    """List the rows that a step has not done, parked ones too. A withdrawal that it has not heard of is negative."""
     results = ledger.steps.of(catalog.feed.name, step.key, day.date)
     rows = [*(file.current.id for file in day.unpruned), *(-row.id for row in catalog.withdrawn(day.date))]
     return [row for row in rows if results.get(row, "not offered") is not None]
@@ -132,7 +132,9 @@ class Steps:
                 yield from [event] if self._problems.report(f"{step.name}: {day.date}", event) else []
             return True
         finally:
-            still_parked = [self._report_parked(step, day.date, reason, files[row]) for row, reason in parked.items()]
+            still_parked = [
+                self._report_parked(step, day.date, reason, files[row], is_news=False) for row, reason in parked.items()
+            ]
         yield from (replace(event, event="parked") for event in still_parked if run.is_strict)
         return False
 
@@ -171,7 +173,7 @@ class Steps:
     def _run_step(
         self, step: FeedStep, day: Day, offered: dict[int, Delivered], parked: dict[int, str]
     ) -> Iterator[Event]:
-        """Keep `parked` to those that are parked as they were, which is no news."""
+        """Keep `parked` to those that are still parked, which is no news."""
         run, feed = self._run, self._feed
         if not (step.step.per_file and offered):
             day.require_whole()
@@ -185,7 +187,9 @@ class Steps:
                 events = [] if result.skipped else [self._done(step, job, result)]
             else:
                 files, reason = [result.file], printable(redact(result.reason, run.config.secrets))
-                if parked.get(rows[result.file.key]) == reason:
+                if (row := rows[result.file.key]) in parked:
+                    run.ledger.steps.add(feed.name, step.key, day.date, [row] * (parked[row] != reason), reason)
+                    parked[row] = reason
                     continue
                 events = [self._report_parked(step, day.date, reason, result.file)]
             with run.ledger.transaction():
@@ -209,9 +213,11 @@ class Steps:
             rows_written=done.rows_written,
         )
 
-    def _report_parked(self, step: FeedStep, date: dt.date, reason: str, file: Delivered) -> Event:
+    def _report_parked(
+        self, step: FeedStep, date: dt.date, reason: str, file: Delivered, *, is_news: bool = True
+    ) -> Event:
         event = self._failure(step, date, reason, file.location)
-        self._problems.report(f"{step.name}: {file.location}", event)
+        self._problems.report(f"{step.name}: {file.location}", event, is_news=is_news)
         return event
 
     def _failure(self, step: FeedStep, date: dt.date, why: str | Exception, source: str | None = None) -> Event:
