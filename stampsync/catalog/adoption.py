@@ -32,10 +32,12 @@ class Adoption:
         self._last_year = feed.calendar.today(clock()).year + 1
         sharing = config.by_destination.get(feed.destination.location, ())
         self._neighbours = [other for other in sharing if other.name != feed.name]
-        self._tracer = self._tracer_for(feed)
+        self._roster, self._tracer = feed.roster, self._tracer_for(feed)
 
     def trace(self, entry: Entry, dates: Collection[dt.date] | None = None) -> Recorded | Doubt | None:
         """Give the row that a file would have, less its checksum. `dates` limits it to those."""
+        if self._roster is not self._feed.roster:  # Its file was edited.
+            self._roster, self._tracer = self._feed.roster, self._tracer_for(self._feed)
         readings = (
             (name, version, self._origins(name, dates or ())) for name, version in self._readings(entry, dates or ())
         )
@@ -124,7 +126,7 @@ class Adoption:
         return [(other.name, self._tracer_for(other)) for other in self._neighbours]
 
     def _tracer_for(self, feed: Feed) -> Tracer:
-        return Tracer(feed.selection, feed.layout, feed.roster, self._last_year)
+        return Tracer(feed.selection, feed.layout, feed.roster, self._last_year, feed.calendar.date_offset)
 
 
 def _is_output(path: str, output: str, date: dt.date) -> bool:

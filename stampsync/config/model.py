@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stampsync.config.registry import Registry
+from stampsync.config.roster_file import RosterFile
 from stampsync.config.steps import Contents, FeedStep
 from stampsync.plugin import Notifier, Store
 from stampsync.rules.calendars import Calendar
@@ -53,7 +54,9 @@ class Feed(Struct, kw_only=True):
     requires: Sequence[tuple[Store, str]]
     selection: Selection
     layout: Layout
-    roster: Roster | None
+    expect: Roster | None
+    roster_file: RosterFile | None
+    rejects_unusual: bool
     same_file: SameFile
     calendar: Calendar
     min_size: int
@@ -79,6 +82,10 @@ class Feed(Struct, kw_only=True):
     """Why a plugin that it needs could not be loaded."""
     check_places: Callable[[], object] | None = None
     """Set if its folders did not answer while the config was loaded. It waits for them, and raises if one is wrong."""
+
+    @property
+    def roster(self) -> Roster | None:
+        return self.roster_file.roster() if self.roster_file else self.expect
 
     @property
     def sidecars(self) -> list[Sidecar]:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from stampsync.config.steps import ContentSettings, Table, Text
+from stampsync.rules.calendars import Every
 from stampsync.rules.names import DEFAULT_LAYOUT
 
-Notice = Literal["delivered", "duplicate", "waiting", "rejected", "failed", "missing", "late", "step"]
+Notice = Literal["delivered", "duplicate", "waiting", "rejected", "failed", "missing", "late", "step", "unusual"]
 """The events that are changes of state, which is what notifiers hear of."""
 
 
@@ -31,6 +32,8 @@ class FeedSettings(ContentSettings):
     same_file: Text | list[Text] | None = None
     resend: Literal["replaces", "adds"] = "replaces"
     expect: bool | Table = False
+    roster: Text | None = None
+    on_unusual: Literal["deliver", "reject"] = "deliver"
     min_size: str | int = 1
     max_size: str | int | None = None
     modified_after: Any = None
@@ -47,6 +50,11 @@ class FeedSettings(ContentSettings):
     checksum: Literal["blake3", "sha256", "md5", "xxh128"] = "blake3"
     mode: str | None = None
     requires: Text | list[Text] = []
+    timezone: Text | None = None
+    every: Every = "day"
+    date_offset: Annotated[int, Meta(ge=-31, le=31)] = 0
+    due_on: str | int | None = None
+    due_after: str | int | float | None = None
     due: Any = None
     due_after_days: Annotated[int, Meta(ge=0, le=100)] = 0
     workdays: Annotated[list[str], Meta(min_length=1)] | None = None
@@ -59,4 +67,4 @@ class NotifySettings(Struct):
 
     type: Text
     name: Text | None = None
-    on: list[Notice] = field(default_factory=lambda: ["missing", "late", "rejected", "failed"])
+    on: list[Notice] = field(default_factory=lambda: ["missing", "late", "rejected", "failed", "unusual"])

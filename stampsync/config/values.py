@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from stampsync.plugin import ConfigError, parse_duration, suggest
-from stampsync.rules.calendars import WEEKDAYS, Calendar
+from stampsync.rules.calendars import WEEKDAYS, Calendar, DueOn, Every
 from stampsync.rules.dates import parse_date
 
 
@@ -73,6 +73,21 @@ def parse_weekday(word: str) -> int:
         if len(word) >= 2 and day.startswith(word.lower()):
             return number
     raise ConfigError(f"'{word}' is not a day; {suggest(word, [day[:3] for day in WEEKDAYS])}")
+
+
+def parse_due_on(value: str | int, every: Every) -> DueOn:
+    word = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+    if every not in ("week", "month"):
+        raise ConfigError('it needs every = "week" or "month"')
+    if word in ("first_workday", "last_workday"):
+        return "first_workday" if word == "first_workday" else "last_workday"
+    if word == "last":
+        return 31
+    if every == "week":
+        return parse_weekday(word) + 1
+    if not (re.fullmatch("[0-9]{1,2}", word) and 1 <= int(word) <= 31):
+        raise ConfigError(f'\'{value}\' is not a day from 1 to 31, "first_workday" or "last_workday"')
+    return int(word)
 
 
 def parse_holiday(value: object) -> Container[dt.date]:

@@ -20,6 +20,7 @@ EventName = Literal[
     "late",
     "step",
     "parked",
+    "unusual",
 ]
 
 
@@ -40,12 +41,14 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     rows_read: int | None = None
     rows_written: int | None = None
     dry_run: bool = False
+    hour: int | None = None
 
     def describe(self) -> str:
         """Say it in one line that is safe to print."""
         if self.event in ("missing", "pending", "late"):
             who = " ".join(self.fields.values()) if self.fields else self.feed
             line = f"{who} {'arrived late' if self.event == 'late' else self.event} for {self.date}"
+            line += "" if self.hour is None else f" {self.hour:02}:00"
         elif self.event == "step":
             line = f"{self.step} ran for {self.date}"
             if self.rows_read is not None:
@@ -76,6 +79,7 @@ class Summary(msgspec.Struct, omit_defaults=True):
     step: int = 0
     parked: int = 0
     dry_run: bool = False
+    unusual: int = 0
 
     @property
     def counts(self) -> dict[str, int]:

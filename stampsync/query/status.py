@@ -13,7 +13,7 @@ from stampsync.catalog.locations import prefix_of
 from stampsync.config import Feed
 from stampsync.plugin import ConfigError, redact
 from stampsync.query.context import Query
-from stampsync.query.expected import GAPS, STATES, Day, ExpectedFiles, State
+from stampsync.query.expected import GAPS, STATES, Day, ExpectedFiles, State, feed_began
 from stampsync.query.stuck import KINDS, Listing, Stuck, StuckFinder
 from stampsync.rules.calendars import DAY
 from stampsync.rules.dates import Dates, days
@@ -21,12 +21,12 @@ from stampsync.rules.near_miss import near_misses
 from stampsync.rules.roster import example_path
 from stampsync.rules.selection import is_unfinished
 
-USUAL_DAYS = 14
+USUAL_DAYS = {"hour": 14, "day": 14, "week": 56, "month": 184}
 MOST_CELLS = 20_000_000
 _MOST_GUESSES = 50
 """Unmatched files of a feed that get a nearest name, and absent files that are compared with each."""
 _SERIOUS = ("unreachable", "failed", *GAPS, "parked", "behind", "unsent")
-TROUBLES = (*_SERIOUS, "unmatched", "partial", "stale", "claimed", "waiting", "note")
+TROUBLES = (*_SERIOUS, "unmatched", "partial", "stale", "claimed", "queued", "waiting", "note")
 """The states and the kinds of stuck things that need attention, worst first."""
 
 
@@ -49,9 +49,9 @@ class BackgroundTask(threading.Thread):
 class FeedStatus:
     """It looks at the source and the archive from when it is made, and has its answer after `conclude`."""
 
-    def __init__(self, query: Query, catalog: Catalog, dates: Sequence[dt.date]) -> None:
-        feed = catalog.feed
-        if (feed.roster.size if feed.roster else 1) * len(dates) > MOST_CELLS:
+    def __init__(self, query: Query, catalog: Catalog, dates: Sequence[dt.date], *, are_named: bool) -> None:
+        feed, self._are_named = catalog.feed, are_named
+        if (feed.roster.size if feed.roster else 1) * len(feed.calendar.periods(dates)) > MOST_CELLS:
             raise ConfigError(f"feed '{feed.name}' expects over {MOST_CELLS:,} files on these dates; ask for fewer")
         self._query, self._catalog, self._dates, self.feed, self.routes = query, catalog, dates, feed, catalog.routes
         self.last_date = query.history.last_date(self.routes)
@@ -77,7 +77,9 @@ class FeedStatus:
 
     def holds_up(self, one: Stuck) -> bool:
         """Tell whether this keeps the chosen dates from being done."""
-        return one.kind == "unreachable" or (one.subject.startswith("step ") and one.date in self.expected.days)
+        if one.kind == "unreachable" or one.reason == self.expected.problem:
+            return True
+        return one.subject.startswith("step ") and self.expected.day_of(one.date) is not None
 
     @cached_property
     def troubles(self) -> dict[str, int]:
@@ -116,9 +118,12 @@ class FeedStatus:
         days += [
             CatalogDay(date, self._catalog.recorded(date), unreadable=too_slow) for date in self._dates[len(days) :]
         ]
-        self.expected = ExpectedFiles(self._query, self._catalog, days)
+        self.expected = ExpectedFiles(self._query, self._catalog, days, are_named=self._are_named)
         self.days: list[Day] = list(self.expected.days.values())
-        self.labels = [" ".join(key) or feed.name for key in self.expected.keys]
+        self.labels = [" ".join(self.expected.roster.words(key)) or feed.name for key in self.expected.keys]
+        if self.expected.problem:
+            self.stuck.append(Stuck("failed", "the roster", self.expected.problem))
+            self.expected.doubt("the roster cannot be used")
         if unreadable := next(filter(None, (day.unreadable for day in days)), None):
             self._unreachable(
                 feed.destination.location, self._at_archive.error, redact(unreadable, self._query.config.secrets)
@@ -142,11 +147,13 @@ class FeedStatus:
         paths += [one.subject.removeprefix(prefix_of(feed.source)) for one in stuck if one.kind == "unmatched"]
         if feed.roster and paths:
             today = feed.calendar.today(self._query.now)
-            self.expected.add_near_misses(near_misses(paths, feed.selection.include, feed.roster, today))
+            self.expected.add_near_misses(near_misses(paths, feed.selection.include, feed.roster, today, feed.calendar))
 
     def _is_under_way(self, one: Stuck) -> bool:
         """Between daily runs a file may well wait for hours. After a day, runs may have stopped."""
-        return one.kind in ("waiting", "claimed") and self._query.now - (one.since or 0) <= DAY.total_seconds()
+        return (
+            one.kind in ("waiting", "claimed", "queued") and self._query.now - (one.since or 0) <= DAY.total_seconds()
+        )
 
     def _compare(self) -> None:
         self._catalog.follow_moved_archives()
@@ -163,15 +170,15 @@ class FeedStatus:
 
         feed, keys = self.feed, self.expected.keys
         path = stray.subject.removeprefix(prefix_of(feed.source)).casefold()
-        date = stray.date or feed.calendar.today(self._query.now)
-        day = self.expected.days.get(date)
+        date = stray.date or feed.calendar.current_date(self._query.now)
+        day, roster = self.expected.day_of(date), self.expected.roster
         named = [key for key in keys if all(value.casefold() in path for value in key)]
         absent = [keys[place] for place, came in enumerate(day.times) if came is None] if day else []
         names = {
             name.casefold(): name
             for key in (named or absent or keys or [()])[:_MOST_GUESSES]
             for pattern in feed.selection.include
-            if (name := example_path(pattern, date, feed.roster.named(key) if feed.roster else {}))
+            if (name := example_path(pattern, date - feed.calendar.date_offset, roster.captured(key)))
         }
         return next((names[name] for name in difflib.get_close_matches(path[-255:], names, n=1, cutoff=0)), None)
 
@@ -180,12 +187,15 @@ def gather(query: Query, dates: Dates | None, last_days: int | None, seconds: fl
     """With neither `dates` nor `last_days`, the days before a feed's history began are left out."""
     statuses = []
     for catalog in query.catalogs():
-        feed, routes = catalog.feed, catalog.routes
-        today = feed.calendar.today(query.now)
-        first, last = (dates.first, dates.last) if dates else (today - ((last_days or USUAL_DAYS) - 1) * DAY, today)
-        if not dates and not last_days:
-            first = min(today, max(first, query.history.first_date(feed.name, routes) or today))
-        statuses.append(FeedStatus(query, catalog, days(first, last)))
+        calendar = catalog.feed.calendar
+        today = calendar.today(query.now)
+        first, last = today - ((last_days or USUAL_DAYS[calendar.every]) - 1) * DAY, today
+        if dates:
+            first, last = dates.first, dates.last
+        elif not last_days:
+            first = min(today, max(first, feed_began(query, catalog)))
+        shown = days(calendar.first_day(first), calendar.last_day(last))
+        statuses.append(FeedStatus(query, catalog, shown, are_named=dates is not None))
     tasks = [task for status in statuses for task in status.tasks]
     give_up = time.monotonic() + seconds
     for task in tasks:

@@ -32,6 +32,7 @@ Kind = Literal[
     "partial",
     "stale",
     "claimed",
+    "queued",
     "waiting",
     "note",
 ]
@@ -126,7 +127,7 @@ class StuckFinder:
             yield Stuck("failed", "the last pass", problem.reason, problem.since)
         for problem in problems.of(name, "step"):
             whole_date = problem.subject.endswith(f": {problem.date}")
-            kind: Kind = "failed" if whole_date else "parked"
+            kind: Kind = "queued" if problem.event == "waiting" else "failed" if whole_date else "parked"
             yield Stuck(kind, f"step {problem.subject}", problem.reason, problem.since, problem.date)
         yield from self._steps_behind({problem.date for problem in problems.of(name, "step")})
         why = {problem.subject: problem.reason for problem in problems.of(name, "notify")}
@@ -163,7 +164,9 @@ class StuckFinder:
     def _stuck(self, kind: Kind, entry: Entry, reason: str, match: Match | None = None) -> Stuck:
         path, selector = landed_path(entry.path), self._selector
         date = (
-            selector.claimed_date(entry, path) or selector.own_date(path, match) or (selector.today if match else None)
+            selector.claimed_date(entry, path)
+            or selector.own_date(path, match)
+            or (selector.current_date if match else None)
         )
         moment = entry.modified_ns if kind in ("partial", "stale") else entry.changed_ns or entry.modified_ns
         since = min(max(moment / 1e9, 0), self._now)  # A sender can set any time at all.

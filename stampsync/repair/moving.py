@@ -18,7 +18,7 @@ from stampsync.engine.move.recorder import BatchJournal, Recorder
 from stampsync.engine.move.transfer import transfer
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Recorded, storable_time
-from stampsync.plugin import LedgerError, StampsyncError, Store, Unreachable
+from stampsync.plugin import ConfigError, LedgerError, StampsyncError, Store, Unreachable
 from stampsync.query.log import NameFilter
 from stampsync.repair.plans import Action, Outcomes, Plan
 from stampsync.rules.dates import Dates, days, with_date
@@ -135,9 +135,14 @@ def _name(run: Run, feed: Feed, order: Order, file: _Chosen, target: Store) -> _
     fields = fields_of(file.row, feed.selection) if file.row else {}
     if target is feed.withdrawn_to:
         return _Name(namer.quarantine_name(file.source, file.date), file.source, fields)
-    date = order.new_date or file.date
-    path = with_date(file.source, file.date, date, [pattern.text for pattern in feed.selection.include])
+    date, offset = order.new_date or file.date, feed.calendar.date_offset
+    patterns = [pattern.text for pattern in feed.selection.include]
+    path = with_date(file.source, file.date - offset, date - offset, patterns)
     match = feed.selection.match(path) or Match(fields)
+    if order.new_date and match.date and match.date + offset != date:
+        raise ConfigError(
+            f"the name {file.source} cannot tell {date}; the nearest that it can is {match.date + offset}"
+        )
     match = replace(match, fields=feed.roster.respell(match.fields) if feed.roster else match.fields)
     name, is_superseded = namer.archive_name(path, date, match)
     return _Name(name, path, match.fields, is_superseded)

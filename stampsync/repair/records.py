@@ -3,41 +3,58 @@
 import datetime as dt
 from collections.abc import Sequence
 
+from stampsync.catalog.expected import Expected
 from stampsync.catalog.locations import located
 from stampsync.catalog.reachable import lost_mounts
 from stampsync.config import Feed
 from stampsync.engine.context import Run
 from stampsync.engine.waits import Progress
-from stampsync.plugin import ConfigError, counted, suggest
+from stampsync.plugin import ConfigError, StampsyncError, counted, suggest
 from stampsync.repair.plans import Action, Outcomes, Plan, follow_up, log
 from stampsync.rules.dates import Dates, days
 from stampsync.rules.patterns import folded
+from stampsync.rules.roster import Key
 
 
 def excuse(run: Run, feed: Feed, values: Sequence[str], dates: Dates, reason: str, *, undo: bool) -> Plan:
     """Values of one field are alternatives, and those of several fields must all be met."""
-    roster, wanted = feed.roster, set(map(folded, values))
-    chosen = [wanted.intersection(map(folded, roster.values(field))) for field in roster.fields] if roster else []
-    fits = roster is not None and not wanted.difference(*chosen)
-    keys = [
-        key
-        for key in (roster or ())
-        if fits and all(not some or folded(value) in some for some, value in zip(chosen, key, strict=True))
-    ]
-    span, event = days(dates.first, dates.last), "expected" if undo else "excused"
+    expected, calendar = Expected(run.ledger, feed, run.clock()), feed.calendar
+    if expected.problem:
+        raise StampsyncError(expected.problem)
+    periods, event = calendar.periods(days(dates.first, dates.last)), "expected" if undo else "excused"
+    keys = _chosen_keys(expected, {period: expected.keys(period) for period in periods}, values)
     actions = [
-        Action(event, feed.name, date, " ".join(key) or feed.name, None, reason) for date in span for key in keys
+        Action(event, feed.name, period, " ".join(expected.current.words(key)) or feed.name, None, reason)
+        for period in periods
+        for key in keys[period]
     ]
 
     def apply(_: Progress) -> Outcomes:
         with run.ledger.transaction():
-            for date in span:
-                run.ledger.rosters.excuse(feed.name, date, keys, None if undo else reason)
+            for period in periods:
+                run.ledger.rosters.excuse(feed.name, period, keys[period], None if undo else reason)
             log(run, actions)
-            follow_up(run, feed, span)  # A step may have been waiting for them.
+            # A step may have been waiting for them.
+            follow_up(run, feed, [date for period in periods for date in calendar.days_of(period)])
         yield from actions
 
-    return Plan(feed, actions, apply, changed_dates=span if undo else ())
+    return Plan(feed, actions, apply, changed_dates=periods if undo else ())
+
+
+def _chosen_keys(expected: Expected, keys: dict[dt.date, list[Key]], values: Sequence[str]) -> dict[dt.date, list[Key]]:
+    roster = expected.current
+    words = {key: tuple(map(folded, roster.words(key))) for key in set().union(*keys.values())}
+    columns = [set(column) for column in zip(*words.values(), strict=True)]
+    wanted, known = set(map(folded, values)), set[str]().union(*columns)
+    if roster.is_hourly:  # An hour may be typed as 9 or 9:00, unless the roster has such a value.
+        wanted = {value if value in known else f"{value.removesuffix(':00'):0>2}:00" for value in wanted}
+    chosen = [wanted & column for column in columns]
+    fitting = {
+        key
+        for key, its in words.items()
+        if wanted <= known and all(not some or word in some for some, word in zip(chosen, its, strict=True))
+    }
+    return {period: [key for key in some if key in fitting] for period, some in keys.items()}
 
 
 def rerun(run: Run, feed: Feed, name: str | None, dates: Dates) -> Plan:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stampsync.query.expected import Day
-from stampsync.report.text import tell_size
+from stampsync.rules.sizes import tell_size
 
 WIDTH, HEIGHT = 360, 190
 LEFT, TOP, BOTTOM = 52, 10, 166
@@ -25,9 +25,9 @@ class Chart(Struct):
 def arrivals_chart(days: Sequence[Day], zero_label: str) -> Chart | None:
     """A mark for each arrival, by its distance from the deadline. Marks that would coincide are drawn once."""
     marks = {
-        (column, state, round(max(-_FARTHEST_HOURS, min(_FARTHEST_HOURS, (time - day.deadline) / 3600)), 1))
+        (column, state, round(max(-_FARTHEST_HOURS, min(_FARTHEST_HOURS, (time - day.deadline_of(place)) / 3600)), 1))
         for column, day in enumerate(days)
-        for state, time in zip(day.states, day.times, strict=True)
+        for place, (state, time) in enumerate(zip(day.states, day.times, strict=True))
         if time is not None
     }
     if not marks:

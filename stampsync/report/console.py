@@ -14,7 +14,7 @@ from stampsync.plugin import Event, Summary, printable, to_json
 from stampsync.report.stderr import log
 
 _PROBLEMS = frozenset(["rejected", "failed", "missing"])
-_NEWS = _PROBLEMS | {"waiting", "pending", "late", "step", "parked"}
+_NEWS = _PROBLEMS | {"waiting", "pending", "late", "step", "parked", "unusual"}
 _MENDED = _PROBLEMS | {"parked"}
 _MOST_OF_A_KIND = 20
 """Lines of `waiting` or `pending` without -v."""

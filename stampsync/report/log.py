@@ -9,7 +9,8 @@ from stampsync.ledger.repairs import Operation
 from stampsync.plugin import counted, printable, to_json
 from stampsync.query.context import Query
 from stampsync.report.stderr import log
-from stampsync.report.text import nearby, tell_size, tell_time
+from stampsync.report.text import nearby, tell_time
+from stampsync.rules.sizes import tell_size
 
 
 class LogReport:

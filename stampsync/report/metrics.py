@@ -12,9 +12,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stampsync.engine.context import Run
 from stampsync.plugin import ConfigError, Event, StampsyncError, Summary, explain
+from stampsync.rules.calendars import DAY, Calendar
 
 MISSING_DAYS = 14
+_COUNTED = {"failed": "failures", "rejected": "rejections", "unusual": "unusual"}
 Reported = TypeVar("Reported", bound=Event | Summary)
+
+
+def _first_counted(calendar: Calendar, now: float) -> dt.date:
+    """A month's file that is missing must count until the next one is due."""
+    first, last_deadline = calendar.today(now) - (MISSING_DAYS - 1) * DAY, calendar.last_deadline(now) or now
+    return min([calendar.first_day(first), *calendar.due_between(last_deadline - 1, last_deadline)])
 
 
 class Metrics:
@@ -30,6 +38,7 @@ class Metrics:
                 "bytes": "Bytes delivered.",
                 "failures": "Failed events.",
                 "rejections": "Rejected events.",
+                "unusual": "Files that were delivered, and looked wrong.",
             }.items()
         }
         self._gauges = {
@@ -61,13 +70,12 @@ class Metrics:
                 self._counters["files"].labels(event.feed).inc()
                 self._counters["bytes"].labels(event.feed).inc(event.size or 0)
                 self._gauges["last_delivery_timestamp_seconds"].labels(event.feed).set_to_current_time()
-            elif isinstance(event, Event) and event.event in ("failed", "rejected"):
-                self._counters["failures" if event.event == "failed" else "rejections"].labels(event.feed).inc()
+            elif isinstance(event, Event) and event.event in _COUNTED:
+                self._counters[_COUNTED[event.event]].labels(event.feed).inc()
             yield event
 
     def publish(self, run: Run, last_pass: Mapping[str, float]) -> None:
         config, ledger = run.config, run.ledger
-        since = config.calendar.today(time.time()) - dt.timedelta(days=MISSING_DAYS - 1)
         for feed in config.feeds:
             if feed.name not in self._known_feeds:
                 for metric in (*self._counters.values(), *self._gauges.values()):
@@ -77,6 +85,7 @@ class Metrics:
                     ledger.history.last_delivery(run.catalog(feed).routes)
                 )
                 self._known_feeds.add(feed.name)
+            since = _first_counted(feed.calendar, time.time())
             self._gauges["missing_files"].labels(feed.name).set(ledger.rosters.count_missing(feed.name, since))
             if feed.name in last_pass:
                 self._gauges["last_pass_timestamp_seconds"].labels(feed.name).set(last_pass[feed.name])

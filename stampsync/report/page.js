@@ -92,7 +92,7 @@ function showDate(grid, day) {
 function makeCell(grid, day, place) {
   const state = grid.states[day.states[place]];
   const title = `${grid.labels[place]}, ${day.date}: ${state.replace("_", " ")}`;
-  const deadline = state === "day_off" ? "" : `Due by ${day.deadline}.`;
+  const deadline = state === "day_off" ? "" : `Due by ${day.deadlines[place] ?? day.deadline}.`;
   const onclick = () =>
     show(day, title, make("p", {}, deadline, ...explain(day, place)), ...listFiles(grid, day, (its) => its === place));
   return make("td", {}, make("button", { className: `mark ${state}`, title, ariaLabel: title, tabIndex: -1, onclick }));

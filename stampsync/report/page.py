@@ -109,6 +109,7 @@ class Grid:
         return {
             "date": day.date,
             "deadline": tell_time(self._status.feed.calendar, day.deadline),
+            "deadlines": {str(at): tell_time(self._status.feed.calendar, due) for at, due in day.deadlines.items()},
             "states": "".join(words.MARKS[state] for state in day.states),
             "reasons": {str(place): printable(reason) for place, reason in day.reasons.items()},
             "commands": self._commands(day),
@@ -124,7 +125,8 @@ class Grid:
 
     def _files(self, date: dt.date) -> dict[str, object]:
         status, first_digest = self._status, len(self._digests)
-        arrivals = sorted(self._query.history.arrivals(Search(status.routes, (date, date))), key=attrgetter("source"))
+        period = Search(status.routes, (date, status.feed.calendar.last_day(date)))
+        arrivals = sorted(self._query.history.arrivals(period), key=attrgetter("source"))
         checksums = [one.checksum.split(":") for one in arrivals]
         self._digests += bytes.fromhex("".join(digits for _, digits in checksums))
 

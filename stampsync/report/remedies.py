@@ -38,7 +38,8 @@ class Remedies:
         if event.dry_run:
             return []
         if event.event == "missing" and event.date:
-            return [self._excuse(event.date, (event.fields or {}).values())]
+            hour = [] if event.hour is None else [f"{event.hour:02}:00"]
+            return [self._excuse(event.date, [*(event.fields or {}).values(), *hour])]
         if event.event == "rejected":
             is_deleted = event.checksum and not event.destination
             return [] if is_deleted else self._release(event.destination or event.source, event.reason)
@@ -59,7 +60,7 @@ class Remedies:
                 return self._unpark(step, location, one.date)
             case "behind" if one.date:
                 return [self._run_dates(min(dates_in(one.reason), default=one.date), one.date)]
-            case "unsent" | "claimed":
+            case "unsent" | "claimed" | "queued":
                 return [self._on_feed("once")]
         return []
 
@@ -67,7 +68,8 @@ class Remedies:
         """Mend those of a date's expected files, at these places in `keys`, that are missing or rejected."""
         gaps = [place for place in places if day.states[place] in ("missing", "rejected")]
         releases = {place: self._release(day.rejects.get(place), day.reasons.get(place)) for place in gaps}
-        absent = [keys[place] for place in gaps if not releases[place]]
+        roster = self._feed.roster
+        absent = [roster.words(keys[place]) for place in gaps if roster and not releases[place]]
         if len(absent) > 1 and len(absent) == len(keys):
             absent = [()]  # With no values, all are excused.
         elif absent and len(absent[0]) == 1:
@@ -93,7 +95,9 @@ class Remedies:
     def _retry(self, date: dt.date | None, file: str | None) -> str:
         if date is None:
             return self._on_feed("check")
-        if file and date not in dates_in(file):  # A range would pass over an undated file.
+        if file and date - self._feed.calendar.date_offset not in dates_in(
+            file
+        ):  # A range would pass over an undated file.
             return self._on_feed("once", "--date", str(date))
         return self._run_dates(date, date)
 

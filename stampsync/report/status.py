@@ -14,7 +14,9 @@ from stampsync.query.expected import GAPS, STATES, Day, State
 from stampsync.query.status import FeedStatus
 from stampsync.report import status_words as words
 from stampsync.report.remedies import Remedies
-from stampsync.report.text import nearby, tell_size
+from stampsync.report.text import nearby
+from stampsync.rules.calendars import Every
+from stampsync.rules.sizes import tell_size
 
 WIDTH = 80
 _COLOURS: dict[State, str] = {"missing": "red", "rejected": "magenta", "unknown": "magenta", "late": "yellow"}
@@ -78,8 +80,9 @@ class StatusText:
         across = (WIDTH - 4 - width) // 3
         for start in range(0, len(status.days), across):
             days = status.days[start : start + across]
-            yield f"  {'':{width}} {_months(days)}".rstrip()
-            yield f"  {'':{width}}{''.join(f'{day.date.day:3}' for day in days)}"
+            above, numbers = _headings(days, status.feed.calendar.every)
+            yield f"  {'':{width}} {above}".rstrip()
+            yield f"  {'':{width}}{''.join(f'{number:3}' for number in numbers)}"
             for place, label in zip(shown, labels, strict=True):
                 marks = "".join(f"  {self._marks[day.states[place]]}" for day in days)
                 if len(label) > width:  # Cut short, it could look like another.
@@ -126,7 +129,9 @@ def status_as_json(statuses: Sequence[FeedStatus]) -> Iterator[bytes]:
     totals: Counter[State] = Counter()
     for status in statuses:
         feed, local = status.feed, status.feed.calendar.local
-        fields = [feed.roster.named(key) for key in status.expected.keys] if feed.roster else []
+        roster = status.expected.roster
+        hours = [{"hour": roster.hour(key)} if roster.is_hourly else {} for key in status.expected.keys]
+        fields = list(map(roster.named, status.expected.keys))
         for day in status.days:
             where = {"feed": feed.name, "date": day.date}
             counts = _all_states(day.counts)
@@ -136,7 +141,7 @@ def status_as_json(statuses: Sequence[FeedStatus]) -> Iterator[bytes]:
             )
             for place, (state, time) in enumerate(zip(day.states, day.times, strict=True)):
                 how = {"state": state, "time": time and local(time), "reason": day.reasons.get(place)}
-                yield to_json({"event": "expected", **where, "fields": fields[place], **how})
+                yield to_json({"event": "expected", **where, **hours[place], "fields": fields[place], **how})
         for one in status.stuck:
             what = {"kind": one.kind, "subject": one.subject, "reason": one.reason, "nearest": one.nearest}
             since = local(one.since) if one.since else None
@@ -158,6 +163,14 @@ def _wrapped(text: str, lead: str, indent: str = "") -> list[str]:
 def _unwrapped(commands: list[str]) -> list[str]:
     """A command that was broken over two lines would run as two."""
     return [_DETAIL + command for command in commands]
+
+
+def _headings(days: Sequence[Day], every: Every) -> tuple[str, list[int]]:
+    if every != "month":
+        return _months(days), [day.date.day for day in days]
+    years = Counter(day.date.year for day in days)
+    above = "".join((str(year) if count > 1 else f"{year % 100:02}").ljust(3 * count) for year, count in years.items())
+    return above, [day.date.month for day in days]
 
 
 def _months(days: Sequence[Day]) -> str:

@@ -62,10 +62,13 @@ def tell_day(status: FeedStatus, day: Day, most: int | None = MOST_NAMES) -> str
     counts = day.counts
     if list(counts) == ["day_off"]:
         return "day off"
-    parts = [f"{counts.get('on_time', 0) + counts.get('late', 0):,} of {len(day.states):,} came"]
+    parts = [
+        f"{counts.get('on_time', 0) + counts.get('late', 0):,} of {len(day.states) - counts.get('day_off', 0):,} came"
+    ]
     for state, count in counts.items():
         if state == "pending":
-            parts.append(f"{count:,} due by {tell_time(status.feed.calendar, day.deadline)}")
+            soonest = tell_time(status.feed.calendar, min(map(day.deadline_of, _places(day, state))))
+            parts.append(f"{count:,} {'pending, the next ' * bool(day.deadlines)}due by {soonest}")
         elif state not in ("on_time", "day_off"):
             parts.append(f"{_names(status, day, state, most)} {state}")
     return "; ".join(parts)

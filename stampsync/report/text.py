@@ -9,14 +9,6 @@ from stampsync.plugin import printable
 from stampsync.rules.calendars import Calendar
 
 
-def tell_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:,.{int(unit != 'B' and size < 9.95)}f} {unit}"
-
-
 def tell_time(calendar: Calendar, moment: float, *, seconds: bool = False) -> str:
     return calendar.local(moment).isoformat(" ")[: 19 if seconds else 16]
 

@@ -83,12 +83,24 @@ def path_date(path: str, last_year: int) -> dt.date | None:
     return dates[0] if len(dates) == 1 else None
 
 
+def without_dates(path: str) -> str:
+    """Leave out each date, with the time of day that follows it."""
+    if "20" not in path:
+        return path
+    for date in reversed(list(_DATES.finditer(path))):
+        time = _TIME.match(path, date.end())
+        path = path[: date.start()] + path[(time or date).end() :]
+    return path
+
+
 def with_date(path: str, old: dt.date, new: dt.date, patterns: Iterable[str]) -> str:
     """Spell another date wherever a path spells one, in a usual way or as a pattern does."""
     own = [form for text in patterns for form in re.findall(r"\{date:([^}]*?)[-_. T]?(?:%H[^}]*)?\}", text)]
     usual = [f"%Y{mark}%m{mark}%d" for mark in ("", *"-_./")]
     for form in dict.fromkeys([*usual, *filter(lambda form: "%d" in form or "%j" in form, own)]):
         path = re.sub(rf"(?<!\d){re.escape(format(old, form))}", format(new, form), path, flags=re.IGNORECASE)
+    for form in dict.fromkeys(form for form in own if re.search("%[Yy]", form) and not re.search("%[dj]", form)):
+        path = re.sub(rf"(?<!\d){re.escape(format(old, form))}(?!\d)", format(new, form), path, flags=re.IGNORECASE)
     return path
 
 

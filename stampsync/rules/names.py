@@ -115,7 +115,9 @@ class Layout:
         folder, _, name = path.rpartition("/")
         stamped = stamped_name(name, date, match.spellings)
         if self.is_default:
-            return check_length(f"{_dated_folder(folder, date, match.spellings)}/{stamped}")
+            # Under `date_offset` a sender's folder spells another day, and so cannot stand for the date's own.
+            spellings = match.spellings if match.date == date else ()
+            return check_length(f"{_dated_folder(folder, date, spellings)}/{stamped}")
         time = (match.time or path_time(path)) if self._has_time else None
         values = {
             "date": DateAndTime(date, time) if time else date,

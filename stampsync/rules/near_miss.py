@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from stampsync.plugin.templates import template_parts
-from stampsync.rules.dates import dates_in, path_date
-from stampsync.rules.patterns import Pattern, folded
+from stampsync.rules.calendars import Calendar
+from stampsync.rules.dates import dates_in, path_date, path_time
+from stampsync.rules.patterns import HOUR, Pattern, folded
 from stampsync.rules.roster import Key, Roster, example_path
 from stampsync.rules.selection import is_unfinished
 
 MOST_PATHS = 2000
+_DAILY = Calendar()
 _LONGEST_PATH = 300
 _LEAST_LIKENESS = 0.75
 _VALUE, _DATE = "\1", "\0"
@@ -24,24 +26,25 @@ Expected = tuple[dt.date, Key]
 
 
 def near_misses(
-    paths: Iterable[str], patterns: Sequence[Pattern], roster: Roster, today: dt.date
+    paths: Iterable[str], patterns: Sequence[Pattern], roster: Roster, today: dt.date, calendar: Calendar = _DAILY
 ) -> dict[Expected, str]:
-    """Give a short reason for each expected file that one of the first `MOST_PATHS` was meant to be.
+    """Give a short reason for each expected file that one of the first `MOST_PATHS` was meant to be, by period.
 
-    `paths` are those below the source that no feed takes or excludes. `today` is the date that undated files get.
+    `paths` are those below the source that no feed takes or excludes. `today` is the clock's.
     """
     reader, reasons = _NameReader(patterns, roster, today), dict[Expected, str]()
     for path in islice(paths, MOST_PATHS):
         if len(path) <= _LONGEST_PATH and (expected := reader.meant_by(path)):
             what = "is an unfinished upload" if is_unfinished(path) else "is in the source, and may be misnamed"
-            reasons.setdefault(expected, f"{path} {what}")
+            period = calendar.first_day(expected[0] + calendar.date_offset)
+            reasons.setdefault((period, expected[1]), f"{path} {what}")
     return reasons
 
 
 class _NameReader:
     def __init__(self, patterns: Sequence[Pattern], roster: Roster, today: dt.date) -> None:
         self._patterns, self._roster, self._today = patterns, roster, today
-        self._date_finders = [Pattern(f"**{{date:{form}}}**") for form in _whole_date_forms(patterns)]
+        self._date_finders = {form: Pattern(f"**{{date:{form}}}**") for form in _date_forms(patterns)}
         self._values: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         for field in roster.fields:
             for value in roster.values(field):
@@ -64,6 +67,11 @@ class _NameReader:
         fields = dict(values)
         if len(dates) > 1 or not len(values) == len(fields) == len(self._roster.fields) or not self._roster.has(fields):
             return None
+        if self._roster.is_hourly:
+            times = (match.time for finder in self._date_finders.values() if (match := finder.match(path)))
+            if (time := next(filter(None, times), path_time(path))) is None:
+                return None
+            fields[HOUR] = f"{time.hour:02}"
         date = min(dates, default=self._today)
         for pattern in self._patterns:
             if dates or "{date" not in pattern.text:
@@ -79,9 +87,10 @@ class _NameReader:
 
     def _without_dates(self, path: str) -> tuple[set[dt.date], str]:
         dates, rest = set(), folded(path)
-        for finder in self._date_finders:
+        for form, finder in self._date_finders.items():
             if (match := finder.match(rest)) and match.date:
-                rest, count = re.subn(rf"(?<!\d){re.escape(match.spellings[0])}(?!\d)", _DATE, rest)
+                spelt = match.spellings[0] if match.spellings else format(match.date, form).lower()
+                rest, count = re.subn(rf"(?<!\d){re.escape(spelt)}(?!\d)", _DATE, rest)
                 dates |= {match.date} if count else set()
         for date in dates_in(rest):
             rest = re.sub(rf"{date.year}\D?0?{date.month}\D?0?{date.day}", _DATE, rest)
@@ -99,9 +108,12 @@ class _NameReader:
         return rest, values
 
 
-def _whole_date_forms(patterns: Sequence[Pattern]) -> list[str]:
+def _date_forms(patterns: Sequence[Pattern]) -> list[str]:
+    """List the formats that spell a whole date or, if none does, a month."""
     forms = {form for pattern in patterns for _, field, form in template_parts(pattern.text) if field == "date"}
-    return sorted(form for form in forms if all(re.search(part, form) for part in ("%[Yy]", "%[mbBj]", "%[dj]")))
+    monthly = sorted(form for form in forms if re.search("%[Yy]", form) and re.search("%[mbBj]", form))
+    has_days = "" in forms or any(re.search("%[dj]", form) for form in forms)
+    return [form for form in monthly if re.search("%[dj]", form) or not has_days]
 
 
 def _finished_names(path: str) -> Iterator[str]:

@@ -17,6 +17,8 @@ DIRECTIVES = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "j": "[0-9]{3}", "b": _MONTH, "B
 DIRECTIVES |= dict.fromkeys("mdHMS", "[0-9]{2}|(?<![0-9])[0-9](?![0-9])")
 _ANY_YEAR_FIRST = ["%Y", "[-_./]?", "%m", "[-_./]?", "%d"]
 _GLOBS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+HOUR = "hour"
+"""The field that an hourly feed's patterns capture from `%H`."""
 MOST_WILDCARDS = 8
 _HARMLESS_WILDCARDS = 3
 
@@ -32,8 +34,8 @@ class Match(Struct, gc=False):
 class Pattern:
     """`known` lists values of fields, which settles where `{a}_{b}` splits when a value holds a `_`."""
 
-    def __init__(self, text: str, known: Mapping[str, Collection[str]] = {}) -> None:
-        self.text = text
+    def __init__(self, text: str, known: Mapping[str, Collection[str]] = {}, *, hourly: bool = False) -> None:
+        self.text, self.is_hourly = text, hourly
         self.any_depth = "/" not in text
         self.fields: list[str] = []
         self._groups: set[str] = set()
@@ -50,12 +52,22 @@ class Pattern:
             if field == "date":
                 regex += self._date_regex(form)
             elif field is not None:
-                regex += self._field_regex(field, known.get(field, ()) if wildcards > 1 else ())
+                regex += self._field_regex(field)
         self._dated = any(group.startswith("_") for group in self._groups)
         if self._dated and not (self._groups & {"_Y", "_y"} and self._groups & {"_m", "_b", "_B", "_j"}):
             raise ConfigError(f"'{text}': the date needs a year and a month")
-        self._regex = re.compile(regex, re.IGNORECASE | re.DOTALL)
+        if hourly and ("_H" not in self._groups or HOUR in self.fields):
+            raise ConfigError(f"'{text}': an hourly feed takes the hour from %H, as in {{date:%Y%m%d_%H}}")
+        self._captured, self.fields = self.fields, [*self.fields, *[HOUR] * hourly]
+        self._plain_regex, self._may_split_wrongly = regex, wildcards > 1
         self._outline = _outline(parts) if wildcards > _HARMLESS_WILDCARDS else None
+        self.learn(known)
+
+    def learn(self, known: Mapping[str, Collection[str]]) -> None:
+        regex = self._plain_regex
+        for field, values in known.items() if self._may_split_wrongly else ():
+            regex = regex.replace(f"(?P<{field}>{field_regex(())})", f"(?P<{field}>{field_regex(values)})")
+        self._regex = re.compile(regex, re.IGNORECASE | re.DOTALL)
 
     def match(self, path: str) -> Match | None:
         path = composed(path)
@@ -65,12 +77,24 @@ class Pattern:
         found = self._regex.fullmatch(path, start)
         if found is None:
             return None
-        fields = {field: found[field] for field in self.fields}
+        fields = {field: found[field] for field in self._captured}
         if not self._dated:
             return Match(fields)
         date = date_of(found.groupdict())
         time = time_of(found.groupdict()) if "_H" in self._groups else None
+        if self.is_hourly:
+            if time is None:
+                return None
+            fields[HOUR] = f"{time.hour:02}"
         return Match(fields, date, tuple(found[group] for group in self._spellings), time) if date else None
+
+    def without_date(self, path: str) -> str:
+        """Leave out the parts of a path that this pattern reads as its date and time."""
+        found = self._dated and self.match(path) and self._regex.fullmatch(path, self.any_depth and path.rfind("/") + 1)
+        if not found:
+            return path
+        dated = {place for group in self._groups if group[0] == "_" for place in range(*found.span(group))}
+        return "".join(char for place, char in enumerate(path) if place not in dated)
 
     def covers_folder(self, folder: str) -> bool:
         """Tell whether it names a folder outright, or all that is under it."""
@@ -88,12 +112,12 @@ class Pattern:
         self._groups.add(name)
         return f"(?P<{name}>{regex})"
 
-    def _field_regex(self, field: str, values: Collection[str]) -> str:
+    def _field_regex(self, field: str) -> str:
         if field in _RESERVED or field.startswith("_"):
             raise ConfigError(f"'{self.text}': {{{field}}} has a meaning of its own; give the field another name")
         if field not in self.fields:
             self.fields.append(field)
-        return self._group(field, field_regex(values))
+        return self._group(field, field_regex(()))
 
     def _date_regex(self, form: str) -> str:
         regex = ""

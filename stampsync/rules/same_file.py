@@ -1,7 +1,7 @@
 """Which arrivals are the same file."""
 
 import datetime as dt
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -13,7 +13,8 @@ from stampsync.rules.roster import Roster
 class SameFile(Struct, frozen=True):
     fields: Sequence[str] | None = None
     """The feed's `same_file`."""
-    roster: Roster | None = None
+    roster: Callable[[], Roster] | None = None
+    """Gives the roster as it is now."""
     adds: bool = False
     """Other bytes under one name are a further file, and no correction."""
 
@@ -25,7 +26,7 @@ class SameFile(Struct, frozen=True):
         """Of one date's arrivals, those with one key are versions of one file. `name` is the archive's."""
         if (values := self._values(fields)) is not None:
             return values
-        return folded(name) if self.roster and self.roster.has(fields) else name
+        return folded(name) if self.roster and self.roster().has(fields) else name
 
     def may_share_name(self, *arrivals: tuple[str, dt.date, Mapping[str, str]]) -> bool:
         """Tell whether two arrivals that the layout gives one name are one sender's file. Each has its source path."""

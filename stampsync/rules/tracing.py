@@ -15,7 +15,7 @@ from stampsync.plugin.templates import template_parts
 from stampsync.rules.calendars import DAY
 from stampsync.rules.dates import folder_date, path_date, valid_date, without_date_folders
 from stampsync.rules.names import DateAndTime, Layout, join, split_name, split_version
-from stampsync.rules.patterns import DIRECTIVES, Pattern, date_of, field_regex, folded, time_of
+from stampsync.rules.patterns import DIRECTIVES, HOUR, Pattern, date_of, field_regex, folded, time_of
 from stampsync.rules.roster import Roster, example_path
 from stampsync.rules.selection import Selection
 
@@ -33,8 +33,10 @@ class Origin(Struct, frozen=True):
 
 
 class Tracer:
-    def __init__(self, selection: Selection, layout: Layout, roster: Roster | None, last_year: int) -> None:
-        self._selection, self._layout, self._last_year = selection, layout, last_year
+    def __init__(
+        self, selection: Selection, layout: Layout, roster: Roster | None, last_year: int, offset: dt.timedelta
+    ) -> None:
+        self._selection, self._layout, self._last_year, self._offset = selection, layout, last_year, offset
         self._regex = _layout_regex(layout, roster)
 
     def origin(self, name: str) -> Origin | None:
@@ -70,12 +72,14 @@ class Tracer:
             valid_date(*stamp.groups()) if stamp else None,
             path_date(name, self._last_year),
         ]
-        return list(dict.fromkeys(filter(None, guesses)))
+        # A date in the name may be the file's own, or the one that its sender wrote.
+        return list(dict.fromkeys(date for guess in filter(None, guesses) for date in (guess, guess + self._offset)))
 
     def _prove(self, name: str, parts: Mapping[str, str], date: dt.date) -> Origin | None:
-        for source in self._sources(parts, date):
+        sent = date - self._offset
+        for source in self._sources(parts, sent):
             match = self._selection.match(source)
-            if match is None or (match.date or path_date(source, self._last_year) or date) != date:
+            if match is None or (match.date or path_date(source, self._last_year) or sent) != sent:
                 continue
             try:
                 if folded(self._layout.name(source, date, match)) == folded(name):
@@ -86,8 +90,9 @@ class Tracer:
         return None
 
     def _sources(self, parts: Mapping[str, str], date: dt.date) -> Iterator[str]:
+        time = time_of(parts) or time_of({"_H": parts.get(HOUR, "")}) or dt.time()
         for pattern in self._selection.include or _ANY_FILE:
-            example = example_path(pattern, DateAndTime(date, time_of(parts) or dt.time()), parts)
+            example = example_path(pattern, DateAndTime(date, time), parts)
             folder, _, name = re.sub(r"\*+|\?", _UNKNOWN, example.replace("**/", "")).rpartition("/")
             folders, names = [folder], [name]
             if "folder" in parts:

@@ -13,7 +13,7 @@ from stampsync.plugin import Digest, Event, LedgerError, PluginError, printable
 MOST_EVENTS = 10_000
 """In one digest; more make a second."""
 _MOST_LINES = 40
-_WORST_FIRST = ("failed", "missing", "rejected", "late", "waiting", "step", "delivered", "duplicate")
+_WORST_FIRST = ("failed", "missing", "rejected", "unusual", "late", "waiting", "step", "delivered", "duplicate")
 
 
 def digest_of(feed: str, events: Sequence[Event]) -> Digest:

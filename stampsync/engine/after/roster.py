@@ -2,29 +2,40 @@
 
 import contextlib
 import datetime as dt
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from typing import cast
 
 from stampsync.catalog import Catalog, Day, File
-from stampsync.catalog.files import fields_of
+from stampsync.catalog.expected import Expected
+from stampsync.catalog.files import current_files, fields_of
+from stampsync.catalog.identity import routes_of
 from stampsync.config import Feed
+from stampsync.engine.after.roster_history import Deadlines, make_steps_due, record_roster
 from stampsync.engine.context import Run
+from stampsync.engine.problems import ProblemLog
 from stampsync.engine.waits import Progress
 from stampsync.ledger import Ledger
+from stampsync.ledger.problems import Area
 from stampsync.plugin import Event, EventName
 from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
 
-_CLOCK_SLACK, _WRONG_BY_YEARS = 300, 10 * 365 * 86_400
-
 
 def absent_keys(ledger: Ledger, feed: Feed, date: dt.date, files: Iterable[File]) -> list[Key]:
-    """List the expected files that are neither among these nor excused."""
-    if (roster := feed.roster) is None:
+    """List what a date's period still lacks. `files` are that date's; the ledger answers for its other dates."""
+    if feed.roster is None:
         return []
-    came = {roster.key(file.fields) for file in files if not file.is_lost}
-    came.update(ledger.rosters.excuses(feed.name, date))
-    return [key for key in roster if key not in came]
+    expected = Expected(ledger, feed, time.time())
+    if expected.problem:  # Nobody knows who is expected, so no period is complete.
+        return [()]
+    others = [other for other in feed.calendar.days_of(date) if other != date]
+    routes, files = [route.id for route in routes_of(ledger, feed)] if others else [], list(files)
+    for other in others:
+        files += current_files(ledger.files.archived(routes, other), feed.same_file, feed.selection)
+    return expected.absent(date, files)
 
 
 def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key, str]:
@@ -44,142 +55,183 @@ def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key,
 
 
 class RosterCheck:
+    """A period is named by its first date. A roster file is read again when this is made, before files move."""
+
     def __init__(self, run: Run, feed: Feed, roster: Roster, progress: Progress) -> None:
-        self._progress = progress
+        if feed.roster_file:
+            feed.roster_file.refresh()
+        self._run, self._feed, self._progress = run, feed, progress
+        self._catalog, self._calendar = run.catalog(feed), feed.calendar
+        self._expected = Expected(run.ledger, feed, run.clock())
         self._strays: Sequence[str] = ()
-        self._run, self._feed, self._roster, self._catalog = run, feed, roster, run.catalog(feed)
         self._heard: set[dt.date] = set()
         self._reasons: dict[tuple[dt.date, Key], str] = {}
+        self._asked = set(self._calendar.periods(days(run.dates.first, run.dates.last) if run.dates else ()))
 
     def hear(self, event: Event) -> None:
         """Note why a file of this pass does not count."""
         if event.date:
             self._heard.add(event.date)
-            if event.reason and event.event != "duplicate":
+            if event.reason and event.event not in ("duplicate", "unusual"):
                 self._explain(event.date, event.fields or {}, event.event, event.source or "", event.reason)
 
     def late_arrivals(self) -> Iterator[Event]:
-        """Check only dates that have a missing file already. This needs no full scan of the source."""
-        ledger, name = self._run.ledger, self._feed.name
-        dates = [date for date in sorted(ledger.follow_ups.due(name, "roster")) if ledger.rosters.missing(name, date)]
-        yield from self._check_all(dates, self._run.clock(), only_late=True)
+        """Check only periods that have a missing file already. This needs no full scan of the source."""
+        yield from self._begin()
+        touched = self._calendar.periods(self._run.ledger.follow_ups.due(self._feed.name, "roster"))
+        yield from self._check_all(list(filter(self._expected.reported, touched)), self._run.clock(), only_late=True)
 
     def of_dates(self, dates: Iterable[dt.date]) -> Iterator[Event]:
-        return self._check_all(sorted(filter(self._feed.calendar.expects_files, dates)), self._run.clock())
+        yield from self._begin()
+        periods = self._calendar.periods(dates)
+        self._asked.update(periods)
+        yield from self._check_all(list(filter(self._calendar.expects_files, periods)), self._run.clock())
 
     def events(self, strays: Sequence[str]) -> Iterator[Event]:
         """`strays` are files in the source that are not the feed's, and may be near misses."""
+        yield from self._begin()
+        if self._expected.problem:  # Its deadlines stay unchecked, and are caught up on once it is mended.
+            return
         self._strays = strays
         run, feed, ledger = self._run, self._feed, self._run.ledger
         now, touched = run.clock(), ledger.follow_ups.due(feed.name, "roster")
-        last_check = ledger.rosters.last_check(feed.name)
-        reported_early = self._forget_the_future(now)
-        since = now if last_check is None else last_check if last_check <= now + _CLOCK_SLACK else now - 86_400
-        passed = sorted({*feed.calendar.due_between(since, now), *reported_early}) if not run.dates else []
-        dates = self._dates({*touched, *passed, *(() if run.dates else self._heard)}, now)
+        deadlines = Deadlines(run, feed, now)
+        periods = self._periods({*touched, *deadlines.passed, *(() if run.dates else self._heard)}, now)
         if run.watching:
-            dates = [date for date in dates if date in passed or self._has_news(date, now, touched)]
-            for problem in ledger.problems.of(feed.name, "file") if dates else ():
+            changed = self._calendar.periods(touched)
+            periods = [one for one in periods if one in deadlines.passed or self._has_news(one, now, changed)]
+            for problem in ledger.problems.of(feed.name, "file") if periods else ():
                 if problem.date:
                     self._explain(problem.date, problem.fields, problem.event, problem.subject, problem.reason)
-        yield from self._check_all(dates, now)
-        if not run.dry_run and (touched or passed or since != last_check):
+        yield from self._check_all(periods, now)
+        if not run.dry_run and (touched or deadlines.has_news):
             with ledger.transaction():
                 for date, last_file in touched.items():
                     ledger.follow_ups.finish(feed.name, "roster", date, last_file)
-                if passed or last_check is None or (since != last_check and not run.dates):
-                    ledger.rosters.mark_checked(feed.name, now)
+                deadlines.save()
 
-    def _forget_the_future(self, now: float) -> list[dt.date]:
-        """What a run with a fast clock reported would silence the real reports. Give the dates that are due now."""
-        ledger, calendar = self._run.ledger, self._feed.calendar
-        if now < (ledger.history.began() or 0) - _WRONG_BY_YEARS:  # It is this clock that is wrong.
-            return []
-        dates = ledger.rosters.forget_reports_after(
-            self._feed.name, now + _CLOCK_SLACK, calendar.today(now + _CLOCK_SLACK)
-        )
-        return [date for date in dates if calendar.deadline(date) <= now]
+    def _begin(self) -> Iterator[Event]:
+        """Report a roster file that is broken, or else record the roster."""
+        run, feed, problem = self._run, self._feed, self._expected.problem
+        problems = ProblemLog(run, feed.name, cast(Area, "roster"))
+        failure = run.event("failed", feed.name, reason=problem)
+        is_news = problem and problems.report("", failure)
+        problems.save()
+        if not problem:
+            record_roster(run, feed, self._expected)
+        yield from [failure] if is_news else []
 
     def _explain(self, date: dt.date, fields: Mapping[str, str], event: str, source: str, reason: str) -> None:
         state = {"rejected": "was rejected", "waiting": "is waiting"}.get(event, event)
-        self._reasons[date, self._roster.key(fields)] = f"{source.rpartition('/')[2]} {state}: {reason}"
+        place = self._calendar.first_day(date), self._expected.current.key(fields)
+        self._reasons[place] = f"{source.rpartition('/')[2]} {state}: {reason}"
 
-    def _dates(self, with_news: set[dt.date], now: float) -> list[dt.date]:
-        run, calendar = self._run, self._feed.calendar
-        asked = days(run.dates.first, run.dates.last) if run.dates else [calendar.today(now)]
-        dates = sorted({*asked, *with_news})
-        days_off = [str(date) for date in dates if not calendar.expects_files(date)]
+    def _periods(self, with_news: set[dt.date], now: float) -> list[dt.date]:
+        run, calendar = self._run, self._calendar
+        periods = calendar.periods({*(self._asked or [calendar.current_date(now)]), *with_news})
+        days_off = [str(period) for period in periods if not calendar.expects_files(period)]
         if days_off and not run.watching:
             run.observer.note(f"{self._feed.name}: the roster was not checked for {', '.join(days_off)}: a day off")
-        return [date for date in dates if calendar.expects_files(date)]
+        return list(filter(calendar.expects_files, periods))
 
-    def _is_overdue(self, date: dt.date, now: float) -> bool:
-        return self._feed.calendar.is_overdue(date, now, is_checked=not self._run.watching)
+    def _overdue(self, period: dt.date, now: float) -> set[int | None]:
+        return self._calendar.overdue(period, now, is_checked=not self._run.watching)
 
-    def _has_news(self, date: dt.date, now: float, touched: Collection[dt.date]) -> bool:
+    def _recorded(self, period: dt.date) -> list[File]:
+        return [file for date in self._calendar.days_of(period) for file in self._catalog.recorded(date)]
+
+    def _absent(self, period: dt.date, files: Sequence[File], now: float) -> list[Key]:
+        """Unless its date is asked for, an hour is passed over if it has not begun, or the feed had not."""
+        absent, calendar = self._expected.absent(period, files), self._calendar
+        if period in self._asked or calendar.every != "hour":
+            return absent
+        began = self._run.ledger.history.first_date(self._feed.name, self._catalog.routes)
+        hours = {hour for hour in calendar.hours(period) if calendar.has_begun(period, hour, now)}
+        hours.difference_update(self._expected.hours_before_it_began(period, files, began))
+        return [key for key in absent if self._expected.current.hour(key) in hours]
+
+    def _has_news(self, period: dt.date, now: float, touched: Collection[dt.date]) -> bool:
         """A watcher lists the archive only when it may have something to say, and not at each rescan."""
-        reported = self._run.ledger.rosters.missing(self._feed.name, date)
-        if reported and date in touched:
+        reported, overdue = self._expected.reported(period), self._overdue(period, now)
+        if reported and period in touched:
             return True
-        return self._is_overdue(date, now) and not reported.issuperset(
-            absent_keys(self._run.ledger, self._feed, date, self._catalog.recorded(date))
-        )
+        absent = self._absent(period, self._recorded(period), now) if overdue else ()
+        return any(key not in reported and self._expected.current.hour(key) in overdue for key in absent)
 
-    def _check_all(self, dates: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
-        last_row = self._run.ledger.files.last_id()
-        self._progress.beat(self._feed.destination.location)
-        for day in self._catalog.days(dates):
-            day.require_readable()
-            yield from self._check(self._run.adopt(self._feed, day, self._progress), now, last_row, only_late=only_late)
+    def _check_all(self, periods: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
+        run, feed, calendar = self._run, self._feed, self._calendar
+        last_row, checked = run.ledger.files.last_id(), []
+        self._progress.beat(feed.destination.location)
+        dates = () if self._expected.problem else [date for period in periods for date in calendar.days_of(period)]
+        for period, found in groupby(self._catalog.days(dates), lambda day: calendar.first_day(day.date)):
+            its_days = list(found)
+            for day in its_days:
+                day.require_readable()
+            if len(its_days) > 1 and any(day.unrecorded for day in its_days):
+                make_steps_due(run, feed, [period])
+            its_days = [run.adopt(feed, day, self._progress) for day in its_days]
+            yield from self._check(its_days, now, last_row, only_late=only_late)
+            if self._overdue(period, now) and not run.ledger.rosters.checked_with(feed.name, period):
+                checked.append(period)
+        if checked and not run.dry_run:
+            with run.ledger.transaction():
+                run.ledger.rosters.mark_periods_checked(feed.name, checked, self._expected.current.digest, now)
 
-    def _check(self, day: Day, now: float, last_row: int, *, only_late: bool) -> list[Event]:
-        run, feed, roster, date = self._run, self._feed, self._roster, day.date
-        absent, overdue = absent_keys(run.ledger, feed, date, day.files), self._is_overdue(date, now)
-        if not absent and not run.ledger.rosters.missing(feed.name, date):
+    def _check(self, its_days: Sequence[Day], now: float, last_row: int, *, only_late: bool) -> list[Event]:
+        run, feed, expected, period = self._run, self._feed, self._expected, its_days[0].date
+        files, roster = [file for day in its_days for file in day.files], expected.roster(period)
+        absent, overdue = self._absent(period, files, now), self._overdue(period, now)
+        if not absent and not expected.reported(period):
             return []
-        reasons, plain_reason = reasons_for_absence(self._catalog, roster, day), self._plain_reason(day, overdue)
+        reasons = {key: why for day in its_days for key, why in reasons_for_absence(self._catalog, roster, day).items()}
+        plain = self._plain_reasons(its_days, overdue)
 
         def event(name: EventName, key: Key) -> Event:
-            reason = (
-                None
-                if name == "late"
-                else self._reasons.get((date, key)) or reasons.get(key) or self._with_near_miss(plain_reason, date, key)
+            hour, reason = roster.hour(key), None
+            if name != "late":
+                known = self._reasons.get((period, key)) or reasons.get(key)
+                reason = known or self._with_near_miss(plain[hour], period, key)
+            fields = roster.named(key)
+            return Event(
+                name, run.name, feed.name, period, fields=fields, reason=reason, dry_run=run.dry_run, hour=hour
             )
-            return Event(name, run.name, feed.name, date, fields=roster.named(key), reason=reason, dry_run=run.dry_run)
 
         # One transaction, so that two runs cannot both announce the same change.
         with run.ledger.transaction() if not run.dry_run else contextlib.nullcontext():
+            came = expected.came(period, files)
             if run.ledger.files.last_id() > last_row:  # Another run may have delivered some meanwhile.
-                since = {roster.key(one.fields) for one in self._catalog.recorded(date) if one.current.id > last_row}
-                absent = [key for key in absent if key not in since]
-            reported = run.ledger.rosters.missing(feed.name, date)
-            absent = [key for key in absent if key in reported] if only_late else absent
-            settled = reported.difference(absent)
-            late = {key: event("late", key) for key in roster if key in settled} if settled else {}
-            events = {
-                key: event("missing" if overdue else "pending", key) for key in absent if overdue or not run.watching
+                came |= expected.came(period, (one for one in self._recorded(period) if one.current.id > last_row))
+            reported = expected.reported(period)
+            absent = [key for key in absent if key not in came and (key in reported or not only_late)]
+            settled = reported.keys() - absent
+            arrived = settled & came
+            late = {key: event("late", key) for key in expected.keys(period) if key in arrived} if arrived else {}
+            states: dict[Key, EventName] = {
+                key: "missing" if roster.hour(key) in overdue else "pending" for key in absent
             }
-            news = {key: one for key, one in events.items() if overdue and key not in reported}
+            events = {key: event(state, key) for key, state in states.items() if state == "missing" or not run.watching}
+            news = {key: one for key, one in events.items() if one.event == "missing" and key not in reported}
             if not run.dry_run:
-                adopted = {roster.key(file.fields) for file in day.files if file.current.outcome == "adopted"}
-                run.ledger.rosters.update(feed.name, date, news, settled, now)
+                adopted = expected.came(period, (file for file in files if file.current.outcome == "adopted"))
+                run.ledger.rosters.update(feed.name, period, news, [reported[key] for key in settled], now)
                 run.post([*(one for key, one in late.items() if key not in adopted), *news.values()])
         return [*late.values(), *(news if run.watching else events).values()]
 
-    def _with_near_miss(self, reason: str, date: dt.date, key: Key) -> str:
-        return f"{reason}; {miss}" if self._strays and (miss := self._near_misses.get((date, key))) else reason
+    def _with_near_miss(self, reason: str, period: dt.date, key: Key) -> str:
+        return f"{reason}; {miss}" if self._strays and (miss := self._near_misses.get((period, key))) else reason
 
     @cached_property
     def _near_misses(self) -> dict[tuple[dt.date, Key], str]:
         from stampsync.rules.near_miss import near_misses
 
-        today = self._feed.calendar.today(self._run.clock())
-        return near_misses(self._strays, self._feed.selection.include, self._roster, today)
+        today = self._calendar.today(self._run.clock())
+        return near_misses(self._strays, self._feed.selection.include, self._expected.current, today, self._calendar)
 
-    def _plain_reason(self, day: Day, overdue: bool) -> str:
-        calendar = self._feed.calendar
-        deadline = f"{calendar.local(calendar.deadline(day.date)):%Y-%m-%d %H:%M}"
-        if not overdue:
-            return f"due by {deadline}"
-        reason = f"nothing came by {deadline}" if calendar.has_deadline else "nothing came"
-        return f"{reason}; {day.doubt}" if day.doubt else reason
+    def _plain_reasons(self, its_days: Sequence[Day], overdue: Collection[int | None]) -> dict[int | None, str]:
+        calendar, reasons = self._calendar, {}
+        doubt = next((f"; {day.doubt}" for day in its_days if day.doubt), "")
+        for hour, deadline in calendar.deadlines(its_days[0].date).items():
+            by = f"by {calendar.local(deadline):%Y-%m-%d %H:%M}"
+            nothing = f"nothing came {by}" if calendar.has_deadline else "nothing came"
+            reasons[hour] = nothing + doubt if hour in overdue else f"due {by}"
+        return reasons

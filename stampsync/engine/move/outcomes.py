@@ -45,7 +45,9 @@ class Outcomes:
         self._reported_rows.add(row)
 
     def of_batch(self, batch: Batch) -> Iterator[Event]:
-        yield from map(batch.recorder.event, batch.recorded)
+        if self._run.dry_run and batch.recorded:
+            batch.recorder.foresee(batch.recorded[0], batch.moves[0].entry)  # Its batches have one file.
+        yield from batch.recorder.events(batch.recorded)
         touched = []
         for move, result in zip(batch.moves, batch.results, strict=False):
             if move.lingers:

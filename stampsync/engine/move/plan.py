@@ -2,7 +2,7 @@
 
 import datetime as dt
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from stampsync.engine.move.moves import NO_PAST, Move, Past, Result
 from stampsync.engine.move.naming import Namer
 from stampsync.engine.move.selection import Selector
 from stampsync.engine.move.sidecars import Sidecars
+from stampsync.engine.move.unusual import Judge, short_sum
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.files import Kept
 from stampsync.plugin import (
@@ -67,6 +68,8 @@ class Planner:
         self._bad_contents = memory.bad_contents
         self._selector = Selector(run.ledger, run.catalog(feed), run.clock())
         self._namer = Namer(run, run.catalog(feed), is_taken)
+        self._judge = Judge(run, feed) if feed.rejects_unusual else None
+        self._sizes = Counter[tuple[str, int]]()
         self.rows_seen: set[int] = set()
         """The ledger's unremoved arrivals whose sources are still there."""
         self.undated = self.other_dates = 0
@@ -101,12 +104,17 @@ class Planner:
                     self.other_dates += 1
                     continue
                 self.undated += own is None and row is None
-                date = own or (dates.first if dates else selector.today)
+                date = own or (dates.first if dates else selector.current_date)
             candidates.append(Candidate(entry, path, match, date, own is None, row))
         return self._oldest_version_first(candidates) if self._feed.same_file.joins_names else candidates, unchanged
 
     def judge(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Move, Verdict]]:
         sent = self._namer.same_sendings([(one.entry, one.path, one.match) for one in candidates if one.is_undated])
+        if judge := self._judge:
+            candidates = sorted(candidates, key=lambda one: (one.date, one.match.time or dt.time()))
+            samples = [judge.sample(one.path, one.date, one.match.fields, one.entry.size) for one in candidates]
+            judge.load(sample.entry for sample in samples)
+            self._sizes = Counter((sample.entry, sample.size) for sample in samples)
         for one in candidates:
             try:
                 verdict: tuple[Move, Verdict] = self._prepare(one, sent.get(one.path, ()))
@@ -155,6 +163,8 @@ class Planner:
             rejection = None  # It may have been released.
         elif not rejection:
             rejection, must_match = self._validate(entry, path, sidecars)
+            if self._judge and not (rejection or sent or grew_from):  # Those were judged when they first came.
+                rejection = self._unusual(self._judge, one)
         if rejection and not (feed.quarantine or (feed.delete_undersized and entry.size < feed.min_size)):
             self._leave(entry, path)
             return one.as_move(), Result("rejected", rejection)
@@ -220,6 +230,16 @@ class Planner:
         if self._sidecars and sidecars and feed.checksum_file:
             return self._sidecars.check(entry, path, sidecars[-1])
         return None, None
+
+    def _unusual(self, judge: Judge, one: Candidate) -> str | None:
+        sample = judge.sample(one.path, one.date, one.match.fields, one.entry.size)
+        checksum = judge.checksum_if_needed(sample, one.entry, has_twin=self._sizes[sample.entry, sample.size] > 1)
+        name = self._feed.layout.name(one.path, one.date, one.match)
+        sample = replace(sample, checksum=short_sum(checksum), name=name)
+        if reason := judge.reason(sample):
+            return f"it is unusual: {reason}"
+        judge.learn(sample)
+        return None
 
     def _leave(self, entry: Entry, path: str) -> None:
         self._check_closed(entry)

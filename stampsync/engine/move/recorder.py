@@ -3,7 +3,8 @@
 import contextlib
 import datetime as dt
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -12,11 +13,13 @@ from stampsync.catalog.reachable import require_mounted
 from stampsync.config import Feed
 from stampsync.engine.context import Run, reading_time
 from stampsync.engine.move.moves import Move, Route
+from stampsync.engine.move.unusual import Judge
 from stampsync.engine.move.versions import RESTORED, Archive
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Arrival, Outcome, unpack, unpack_fields
 from stampsync.local.lock import short_id
-from stampsync.plugin import Event, EventName, NotReady, Store, disk
+from stampsync.plugin import Entry, Event, EventName, NotReady, Store, disk
+from stampsync.rules.patterns import HOUR
 
 _EVENTS: dict[Outcome, EventName] = {
     "delivered": "delivered",
@@ -47,6 +50,8 @@ class Recorder:
             feed.check_format,
         )
         self._from, self._to = prefix_of(feed.source), prefix_of(target)
+        self._unusual: dict[str, str] = {}
+        """Reasons that have yet to be shown, by path in the archive."""
 
     def begin_batch(self, moves: Sequence[Move]) -> None:
         target, source = self.route.destination, self.route.source
@@ -63,13 +68,14 @@ class Recorder:
     def record(self, arrivals: Sequence[Arrival], intent: int | None) -> range:
         run, feed, ledger = self.run, self.feed, self.run.ledger
         with ledger.transaction():
+            self._judge(arrivals)
             rows = ledger.files.record(self.id, run.ledger_id(), run.clock(), arrivals, intent)
             dates = {arrival.date for arrival in arrivals if not arrival.is_reject} if feed.roster or feed.steps else ()
             dates = {*dates, *self._take_originals(arrivals, rows)}
             if feed.roster:
                 ledger.follow_ups.add(feed.name, "roster", dates, rows.stop)
             if feed.steps:
-                ledger.follow_ups.add(feed.name, "steps", dates, rows.stop)
+                ledger.follow_ups.add(feed.name, "steps", self._for_steps(dates), rows.stop)
             for arrival in (arrival for arrival in arrivals if arrival.reason == RESTORED):
                 ledger.steps.unpark(feed.name, arrival.date)
                 ledger.repairs.mark_gone(self.catalog.routes_to(self.route.destination), arrival, None)
@@ -78,7 +84,28 @@ class Recorder:
                 ledger.sidecar_uses.mark_used(self.catalog.route_to(feed.destination), sources, time.time_ns())
             if wanted := {outcome for outcome, name in _EVENTS.items() if run.wants_notice(name)}:
                 run.post([self.event(arrival) for arrival in arrivals if arrival.outcome in wanted])
+            if self._unusual and run.wants_notice("unusual"):
+                run.post([event for arrival in arrivals if (event := self._unusual_event(arrival))])
         return rows
+
+    def _judge(self, arrivals: Sequence[Arrival]) -> None:
+        judge = Judge(self.run, self.feed)
+        self._unusual.update(judge.of_arrivals(arrivals))
+        judge.save()
+
+    def foresee(self, arrival: Arrival, entry: Entry) -> None:
+        """Judge what a dry run would record."""
+        self._unusual.update(self._dry_judge.foresee(arrival, entry))
+
+    @cached_property
+    def _dry_judge(self) -> Judge:
+        return Judge(self.run, self.feed)
+
+    def _for_steps(self, dates: Collection[str]) -> Collection[str]:
+        """A file may complete a week or a month, whose other dates a step has been holding back."""
+        if not any(step.when_complete for step in self.feed.steps):
+            return dates
+        return {str(day) for date in dates for day in self.feed.calendar.days_of(dt.date.fromisoformat(date))}
 
     def _take_originals(self, arrivals: Sequence[Arrival], rows: range) -> set[str]:
         """A copy that a person moved goes in the transaction that records the new one. Give the dates that lose one."""
@@ -111,7 +138,20 @@ class Recorder:
         for source in {self.feed.source.location, *sources.difference(in_use)}:
             self.route.destination.sweep(short_id(source))
 
+    def events(self, arrivals: Iterable[Arrival]) -> Iterator[Event]:
+        """Give each arrival's event, and after it its `unusual`."""
+        for arrival in arrivals:
+            yield self.event(arrival)
+            if self._unusual and (unusual := self._unusual_event(arrival)):
+                del self._unusual[arrival.path]
+                yield unusual
+
+    def _unusual_event(self, arrival: Arrival) -> Event | None:
+        reason = self._unusual.get(arrival.path) if arrival.outcome == "delivered" else None
+        return replace(self.event(arrival), event="unusual", reason=reason) if reason else None
+
     def event(self, arrival: Arrival) -> Event:
+        fields = unpack_fields(arrival.fields) if arrival.fields else None
         return Event(
             _EVENTS[arrival.outcome],
             self.run.name,
@@ -121,9 +161,10 @@ class Recorder:
             arrival.name and self._to + arrival.path,
             arrival.size,
             arrival.checksum or None,
-            unpack_fields(arrival.fields) if arrival.fields else None,
+            fields,
             arrival.reason and (f"{arrival.reason}; {arrival.outcome}" if arrival.is_reject else arrival.reason),
             dry_run=self.run.dry_run,
+            hour=int(fields[HOUR]) if fields and self.feed.calendar.every == "hour" and HOUR in fields else None,
         )
 
 

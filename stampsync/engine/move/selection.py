@@ -30,7 +30,10 @@ class Selector:
 
     def __init__(self, ledger: Ledger, catalog: Catalog, now: float) -> None:
         self._files, self._feed, self._sidecars = ledger.files, catalog.feed, catalog.feed.sidecars
-        self._now, self.today = now, self._feed.calendar.today(now)
+        self._now, self._roster, self._offset = now, self._feed.roster, self._feed.calendar.date_offset
+        self._last_year = self._feed.calendar.today(now).year + 1
+        self.current_date = self._feed.calendar.current_date(now)
+        """That of an undated file."""
         self._after = instant_ns(self._feed.modified_after, now, -math.inf)
         self._before = instant_ns(self._feed.modified_before, now, math.inf)
         routes = catalog.routes_to(*self._feed.targets)
@@ -42,8 +45,8 @@ class Selector:
         if not self._after <= entry.modified_ns < self._before and path == entry.path:
             return "outside the window"
         match = self._feed.selection.match(path)
-        if match and match.fields and self._feed.roster:
-            return Match(self._feed.roster.respell(match.fields), match.date, match.spellings, match.time)
+        if match and match.fields and self._roster:
+            return Match(self._roster.respell(match.fields), match.date, match.spellings, match.time)
         return match or "unmatched"
 
     def lingers(self, entry: Entry) -> bool:
@@ -69,11 +72,12 @@ class Selector:
         return bool(wanted and isinstance(source, LocalStore) and source.gives_events())
 
     def own_date(self, path: str, match: Match | None) -> dt.date | None:
-        return (match and match.date) or path_date(path, self.today.year + 1)
+        told = (match and match.date) or path_date(path, self._last_year)
+        return told and told + self._offset
 
     def claimed_date(self, entry: Entry, path: str) -> dt.date | None:
         """Give the date that an earlier run claimed it for."""
-        return (hideout_date(entry.path.split("/")[-2]) or self.today) if path != entry.path else None
+        return (hideout_date(entry.path.split("/")[-2]) or self.current_date) if path != entry.path else None
 
     def unremoved(self, entries: Sequence[Entry], paths: Sequence[str]) -> list[Kept | None]:
         """For each, the ledger's row if this source was dealt with before."""
