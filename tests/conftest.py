@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -91,3 +92,8 @@ def site(tmp_path):
         if process.poll() is None:
             process.kill()
             process.communicate()
+
+
+@pytest.fixture
+def shop(site):
+    return runpy.run_path(str(Path(__file__).with_name("shop.py")))["Shop"](site)

@@ -61,6 +61,7 @@ def once(
     stop = options.stop_on_signals(threading.Event())
     allow_many_descriptors()
     gc.freeze()  # Or else each collection walks all that has been imported.
+    gc.set_threshold(20_000)
     with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
         console.introduce(config, Choice(**choice))
         run = Run(

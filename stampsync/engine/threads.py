@@ -1,5 +1,6 @@
 """Running several feeds side by side, for one reader of their events."""
 
+import collections
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -15,25 +16,27 @@ GRACE = {True: 5.0, False: 3.0}
 
 
 class FeedThreads:
+    """Threads are added only while those that run are waiting: a thousand busy ones would slow each other down."""
+
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._changed = threading.Condition()
         self._unread: list[Event] = []
+        self._to_do: collections.deque[tuple[Iterable[Event], Progress]] = collections.deque()
         self._running: dict[threading.Thread, Progress] = {}
         self._error: BaseException | None = None
         self._stopped_at = 0.0
+        self._last_look = (time.monotonic(), time.process_time(), 0)
         self.left_behind = False
 
     def start(self, events: Iterable[Event], progress: Progress) -> None:
-        thread = threading.Thread(target=self._work, args=(events, progress), daemon=True)
-        with self._changed:
-            self._running[thread] = progress
-        thread.start()
+        self._to_do.append((events, progress))
 
     def events(self, on_stall: Callable[[Progress], None]) -> Iterator[Event]:
-        """Yield until every thread has ended or stalled. An error in one stops the rest, and is raised."""
+        """Yield until all the work has ended or stalled. An error in one thread stops the rest, and is raised."""
         try:
-            while self._running or self._unread:
+            while self._running or self._unread or (self._to_do and not self._stop.is_set()):
+                self._add_threads()
                 yield from self._take()
                 for progress in self._leave(lambda progress: progress.is_stalled and not self._unread):
                     on_stall(progress)
@@ -46,6 +49,18 @@ class FeedThreads:
                 self._leave_if_stopped()
         if self._error:
             raise self._error
+
+    def _add_threads(self) -> None:
+        then, used, left = self._last_look
+        self._last_look = now = (time.monotonic(), time.process_time(), len(self._to_do))
+        is_waiting = now[1] - used < 0.8 * (now[0] - then) or now[2] == left
+        with self._changed:
+            for _ in range(max(len(self._running) * is_waiting, not self._running)):
+                if self._to_do and not self._stop.is_set():
+                    events, progress = self._to_do.popleft()
+                    thread = threading.Thread(target=self._work, args=(events, progress), daemon=True)
+                    self._running[thread] = progress
+                    thread.start()
 
     def _take(self) -> list[Event]:
         with self._changed:
@@ -67,23 +82,30 @@ class FeedThreads:
             return [self._running.pop(thread) for thread in left]
 
     def _work(self, events: Iterable[Event], progress: Progress) -> None:
-        try:
-            for event in events:
-                with self._changed:
-                    self._unread.append(event)
-                    while len(self._unread) >= _MOST_UNREAD and threading.current_thread() in self._running:
-                        with progress.watched(False):
-                            self._changed.wait(_TICK)
-        except Stopped:
-            pass
-        except BaseException as error:
-            self._error = self._error or error
-            self._stop.set()
-        finally:
+        me = threading.current_thread()
+        while True:
+            try:
+                self._hand_over(events, progress)
+            except Stopped:
+                pass
+            except BaseException as error:
+                self._error = self._error or error
+                self._stop.set()
             with self._changed:
-                self._running.pop(threading.current_thread(), None)
-                if not self._running:
+                if self._running.pop(me, None) is None or not self._to_do or self._stop.is_set():
                     self._changed.notify_all()
+                    return
+                events, progress = self._to_do.popleft()
+                self._running[me] = progress
+
+    def _hand_over(self, events: Iterable[Event], progress: Progress) -> None:
+        for event in events:
+            with self._changed:
+                self._unread.append(event)
+                while len(self._unread) >= _MOST_UNREAD and threading.current_thread() in self._running:
+                    self._changed.notify_all()
+                    with progress.watched(False):
+                        self._changed.wait(_TICK)
 
 
 def is_past_grace(progress: Progress, stopped_at: float) -> bool:

@@ -52,10 +52,15 @@ class Files:
         """Close an intent, and give the new rows' ids."""
         with self._db.transaction():
             first = self.last_id() + 1
+            # Most of the optional columns are empty in every row, and a None is the slowest value to bind.
+            by_column = zip(
+                Arrival.__struct_fields__, zip(*map(msgspec.structs.astuple, arrivals), strict=True), strict=False
+            )
+            used = {column: values for column, values in by_column if values.count(None) < len(values)}
             self._db.insert(
-                f"INSERT INTO files (route, run, time, {', '.join(Arrival.__struct_fields__)}) "
-                f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...)",
-                list(map(msgspec.structs.astuple, arrivals)),
+                f"INSERT INTO files (route, run, time, {', '.join(used)}) "
+                f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...) AS arrivals",
+                list(zip(*used.values(), strict=True)),
             )
             self._db.rows("DELETE FROM intents WHERE id = ?", intent)
             return range(first, first + len(arrivals))

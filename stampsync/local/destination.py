@@ -19,7 +19,7 @@ _MANY_FILES = 32
 _WRITEBACK_STEP = 8 * CHUNK
 _WRITEBACK_LAG = 8 * _WRITEBACK_STEP
 
-_BATCHES_AT_ONCE = 64
+_BATCHES_AT_ONCE = 16
 
 Staged = str | int | LocalClaim
 """A name in the staging folder, an unnamed file's descriptor, or a claimed file that is its own copy."""

@@ -1,9 +1,8 @@
 """Arrivals and mishaps in any order, against a model: a dict of what each store last sent for each date."""
 
+import collections
 import itertools
-import os
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from stampsync.config import Choice
-from stampsync.ledger.database import Database
 from stampsync.query.context import Query
 from stampsync.query.log import LogSearch
 
@@ -22,44 +20,51 @@ STORES, DATES = ["A", "B"], ["2024-01-15", "2024-01-16"]
 SETTINGS = 'match = "{store}_{date}.csv"\nexpect = { store = ["A", "B"] }'
 
 
-def killed_at(step, action):
-    """Do it in a child, which dies before its nth change to a name or the ledger."""
-    if (child := os.fork()) == 0:
-        calls = itertools.count()
-
-        def hooked(call, counts=lambda *_: True):
-            def hook(*arguments, **options):
-                if counts(*arguments) and next(calls) == step:
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return call(*arguments, **options)
-
-            return hook
-
-        try:
-            for name in ("rename", "replace", "unlink", "fsync"):
-                setattr(os, name, hooked(getattr(os, name)))
-            Database.rows = hooked(Database.rows, lambda _, sql, *values: sql == "COMMIT")
-            action()
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-
-
 class Model(RuleBasedStateMachine):
     def __init__(self, shop):
         super().__init__()
         self.shop, self.counter = shop, itertools.count(1)
-        self.current, self.sent = {}, []
+        self.versions, self.sent, self.withdrawn = collections.defaultdict(list), [], []
+        self.has_repairs = False
         shop.configure(SETTINGS)
+
+    @property
+    def current(self):
+        return {key: numbers[-1] for key, numbers in self.versions.items() if numbers}
 
     def teardown(self):
         shutil.rmtree(self.shop.home)
 
     @rule(store=st.sampled_from(STORES), date=st.sampled_from(DATES), kill=st.none() | st.integers(0, 30))
     def arrive_or_correct(self, store, date, kill):
-        number = self.current[store, date] = next(self.counter)
+        self.versions[store, date].append(number := next(self.counter))
         self.sent.append((f"{store}_{date}.csv", number, 1_700_000_000 + number))
         self.send(self.sent[-1], kill)
+
+    @precondition(lambda self: self.current)
+    @rule(choice=st.integers(0, 99), command=st.sampled_from(["withdraw", "redate", "rerun"]))
+    def put_right(self, choice, command):
+        self.run_and_compare()
+        store, date = key = sorted(self.current)[choice % len(self.current)]
+        other = DATES[date == DATES[0]]
+        if command == "rerun":
+            self.shop.repair("rerun", date=date)
+        elif command == "withdraw":
+            self.withdrawn.append((key, self.versions[key].pop()))
+            self.shop.repair("withdraw", f"{store}_*", date=date, reason="wrong")
+        else:
+            self.versions[store, other].append(self.versions[key].pop())
+            self.shop.repair("redate", f"{store}_*", date=date, as_date=other, reason="a slip")
+        self.has_repairs |= command != "rerun"
+        self.run_and_compare()
+
+    @precondition(lambda self: len(self.withdrawn) == 1)
+    @rule()
+    def release(self):
+        key, number = self.withdrawn.pop()
+        self.versions[key].append(number)
+        self.shop.repair("release", "*", reason="it was right")
+        self.run_and_compare()
 
     @precondition(lambda self: self.sent)
     @rule(choice=st.integers(0, 99), kill=st.none() | st.integers(0, 12))
@@ -69,12 +74,14 @@ class Model(RuleBasedStateMachine):
     @rule(store=st.sampled_from(STORES), date=st.sampled_from(DATES))
     def correct_in_lower_case(self, store, date):
         if (store, date) in self.current:
-            number = self.current[store, date] = next(self.counter)
+            self.versions[store, date].append(number := next(self.counter))
             self.send((f"{store.lower()}_{date}.CSV", number, None), None)
 
     @precondition(lambda self: self.sent)
     @rule(how=st.sampled_from(["lose", "back up", "restore"]), run=st.booleans())
     def ledger(self, how, run):
+        if self.has_repairs and how != "back up":  # Only the ledger knows what was taken back.
+            return
         state, backup = self.shop.home / ".stampsync", self.shop.home / "backup"
         origin, target = (state, backup) if how == "back up" else (backup, state)
         shutil.rmtree(target, ignore_errors=True)
@@ -96,7 +103,7 @@ class Model(RuleBasedStateMachine):
     def send(self, file, kill):
         self.shop.land(*file)
         if kill is not None:
-            killed_at(kill, self.shop.run)
+            self.shop.killed_at(kill, self.shop.run)
         self.run_and_compare()
 
     def run_and_compare(self):
@@ -112,7 +119,7 @@ class Model(RuleBasedStateMachine):
             assert shop.merged(date) == sorted(number for (_, day), number in self.current.items() if day == date)
         archive = [int(data.split()[1]) for data in shop.site.files(shop.settings["destination"]).values()]
         assert len(archive) == len(set(archive))
-        assert {*self.current.values(), *(number for _, number, _ in self.sent)} <= set(archive)
+        assert {number for numbers in self.versions.values() for number in numbers} == set(archive)
         assert not shop.site.files(shop.settings["source"])
         with Query(Choice(config=shop.home / "stampsync.toml")) as query:
             rows = list(LogSearch(query, None, None, None).latest(with_checksums=False))
@@ -125,4 +132,4 @@ def test_the_archive_the_roster_the_log_the_merge_and_the_table_agree_with_the_m
     def model():
         return Model(type(shop)(type(shop.site)(Path(tempfile.mkdtemp(dir=shop.home)))))
 
-    run_state_machine_as_test(model, settings=settings(max_examples=15, stateful_step_count=14))
+    run_state_machine_as_test(model, settings=settings(max_examples=25, stateful_step_count=14))

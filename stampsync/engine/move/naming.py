@@ -44,7 +44,13 @@ class Namer:
 
     def same_sendings(self, files: Sequence[tuple[Entry, str, Match]]) -> dict[str, tuple[Recorded, ...]]:
         """For undated files, by path: the deliveries, on any date, that had their path, size and mtime."""
-        timed = [(entry, path, match) for entry, path, match in files if storable_time(entry.modified_ns)]
+        # A mirror sets the mtime after it has written, so a file whose ctime is its mtime was simply written.
+        keeps = self._feed.keep_source
+        timed = [
+            (entry, path, match)
+            for entry, path, match in files
+            if (keeps or entry.modified_ns != entry.changed_ns) and storable_time(entry.modified_ns)
+        ]
         if not timed:
             return {}
         sent = [(entry.modified_ns, path) for entry, path, _ in timed]

@@ -11,7 +11,12 @@ from pathlib import Path
 
 import pytest
 
+import stampsync
+from stampsync.config import Choice
+from stampsync.engine.context import Observer
 from stampsync.engine.move import transfer
+from stampsync.query.context import Query
+from stampsync.query.verify import Verification
 
 DAY = "date=2024-01-15"
 OLD = {f"{DAY}/same_20240115.csv": b"same", f"{DAY}/changed_20240115.csv": b"first"}
@@ -237,3 +242,40 @@ def test_a_power_cut_on_the_source_before_the_senders_data_was_flushed(mover, wi
                 site.land(f"../{folder}/{path}", data)
         mover.run()
         assert set(site.files("raw").values()) <= {whole}
+
+
+@pytest.mark.parametrize("mover", ["copy"], indirect=True)
+@pytest.mark.parametrize("command", ["withdraw", "release", "redate", "prune"])
+def test_a_power_cut_at_any_step_of_a_repair(mover, command):
+    site, config = mover.site, mover.site.home / "stampsync.toml"
+    site.feed('retain = "9d"\nquarantine = "raw/held"')
+    site.land("a.csv", b"first")
+    mover.run()
+    options = {"date": "2024-01-15", "reason": "r"}
+    if command == "release":
+        stampsync.withdraw("a.csv", config=config, **options)
+    raw, states = Disk(site.raw), {}
+    raw.flush()
+
+    def before(call, arguments):
+        ledger = tuple((path.name, path.read_bytes()) for path in sorted(site.home.glob(".stampsync/*[el]")))
+        for names_survive in (False, True):
+            states[raw.image(names_survive=names_survive, bytes_survive=False), (("", None), *ledger)] = None
+        if call == "flush_file":
+            raw.flush(os.fstat(arguments[0]).st_ino)
+
+    mover.before = before
+    options |= {"as_date": "2024-01-16"} if command == "redate" else {}
+    stampsync.prune(config=config) if command == "prune" else getattr(stampsync, command)(
+        "a.csv", config=config, **options
+    )
+    before("end", ())
+    raw.close()
+    assert len(states) > 3
+    for image, ledger in list(states):
+        restore(site.raw, image)
+        restore(site.home / ".stampsync", ledger)
+        assert not mover.run()[-1].failed
+        assert list(site.files("raw").values()) in ([b"first"], [] if command == "prune" else [b"first"])
+        with Query(Choice(config=config)) as query:
+            assert {finding.event for finding in Verification(query, None, Observer())} <= {"intact"}

@@ -2,16 +2,20 @@
 
 import contextlib
 import datetime as dt
+import itertools
 import os
 import shutil
+import signal
 import sqlite3
 
-import pytest
-
+import stampsync
 from stampsync.config import Choice, load_config
-from stampsync.engine.context import Run
+from stampsync.engine.context import Observer, Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
+from stampsync.ledger.database import Database
+from stampsync.query.context import Query
+from stampsync.query.verify import Verification
 from stampsync.rules.dates import Dates
 
 MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/{date}.csv"\n'
@@ -76,7 +80,35 @@ class Shop:
     def lose_ledger(self):
         shutil.rmtree(self.home / ".stampsync")
 
+    def repair(self, command, *arguments, **options):
+        """Call the API in this process. Give the names of what it reports, less steps."""
+        outcomes = getattr(stampsync, command)(*arguments, config=self.home / "stampsync.toml", **options)
+        return [one.event for one in outcomes if one.event != "step"]
 
-@pytest.fixture
-def shop(site):
-    return Shop(site)
+    def is_intact(self):
+        with Query(Choice(config=self.home / "stampsync.toml")) as query:
+            query.follow_moved_archives()
+            return {finding.event for finding in Verification(query, None, Observer())} <= {"intact"}
+
+    @staticmethod
+    def killed_at(step, action):
+        """Do it in a child, which dies before its nth change to a name or the ledger. Tell whether it did."""
+        if (child := os.fork()) == 0:
+            calls = itertools.count()
+
+            def hooked(call, counts=lambda *_: True):
+                def hook(*arguments, **options):
+                    if counts(*arguments) and next(calls) == step:
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    return call(*arguments, **options)
+
+                return hook
+
+            try:
+                for name in ("rename", "replace", "unlink", "fsync"):
+                    setattr(os, name, hooked(getattr(os, name)))
+                Database.rows = hooked(Database.rows, lambda _, sql, *values: sql == "COMMIT")
+                action()
+            finally:
+                os._exit(0)
+        return os.WIFSIGNALED(os.waitpid(child, 0)[1])
