@@ -13,7 +13,6 @@ from stampsync.local import LocalStore
 from stampsync.plugin import new_hideout
 from stampsync.query import stuck as stuck_module
 from stampsync.query.context import Query
-from stampsync.query.expected import ExpectedFiles
 from stampsync.query.status import gather
 from stampsync.report.page import save_page
 from stampsync.report.status import StatusText, status_as_json
@@ -222,10 +221,10 @@ def test_a_missing_file_names_its_near_miss(stores):
     ]
 
 
-def test_an_excused_file_is_no_gap(stores, monkeypatch):
+def test_an_excused_file_is_no_gap(stores):
     stores.land("store_A_20240115.csv")
     stores.run_at("2024-01-15T05:00")
-    monkeypatch.setattr(ExpectedFiles, "_excuses", lambda *_: {(store,): "closed" for store in "ABCDZ"})
+    stores.run("excuse", "--date", "2024-01-15", "--reason", "closed")
     choice = Choice(config=stores.home / "stampsync.toml")
     with Query(choice) as query:
         [status] = gather(query, query.dates("2024-01-15", None), None, 60)

@@ -74,6 +74,6 @@ def test_bad_patterns(text):
 def test_an_expected_file_is_recognised_in_the_archive(pattern, path, layout):
     pattern = Pattern(pattern)
     name = layout.name(path, DAY, pattern.match(path))
-    tracer = Tracer(Selection([pattern]), layout, None, 2030)
+    tracer = Tracer(Selection([pattern]), layout, None, 2030, dt.timedelta())
     (origin,) = [found] if (found := tracer.origin(name)) else tracer.origins_near(name, DAY)
     assert (origin.date, origin.fields) == (DAY, {"store": "S_1"})

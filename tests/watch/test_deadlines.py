@@ -19,6 +19,14 @@ def told(events):
     return [(str(event.date), *(event.fields or {}).values()) for event in events]
 
 
+def begin(serve, moment, **options):
+    """Start a watcher whose new ledger has reported the last deadline, as it must."""
+    watcher = serve(moment, **options)
+    watcher.wait("missing")
+    watcher.heard.clear()
+    return watcher
+
+
 def test_the_stamp_follows_local_midnight(site, serve):
     site.feed("settle = 0", top=CHICAGO)
     watcher = serve("2024-01-16T02:30Z")
@@ -36,7 +44,7 @@ def test_the_stamp_follows_local_midnight(site, serve):
 )
 def test_a_deadline_that_the_clocks_skip_or_repeat_is_checked_once(site, serve, date, due, before, at):
     site.feed(f'expect = true\ndue = "{due}"', top=CHICAGO)
-    watcher = serve(f"{date}T{before}Z")
+    watcher = begin(serve, f"{date}T{before}Z")
     watcher.rescan()
     assert not watcher.heard
     watcher.set_clock(f"{date}T{at}Z")
@@ -81,7 +89,7 @@ def test_deadlines_that_passed_while_it_was_down_are_checked_on_workdays_only(si
 def test_due_after_days_counts_workdays(site, serve):
     calendar = 'due_after_days = 1\nworkdays = ["mon", "tue", "wed", "thu", "fri"]\nholidays = ["US"]'
     site.feed(f'expect = true\ndue = "06:00"\n{calendar}', top=CHICAGO)
-    watcher = serve("2024-01-12T07:00-06:00")
+    watcher = begin(serve, "2024-01-12T07:00-06:00")
     watcher.set_clock("2024-01-16T05:59-06:00")
     watcher.rescan()
     assert not watcher.heard
@@ -92,7 +100,7 @@ def test_due_after_days_counts_workdays(site, serve):
 @pytest.mark.parametrize("rescan", [0.05, 3600])
 def test_a_file_that_is_only_settling_at_the_deadline_is_not_missing(site, serve, rescan):
     site.feed('settle = "0.5s"\nexpect = true\ndue = "06:00"', top=CHICAGO)
-    watcher = serve("2024-01-15T05:59-06:00", rescan=rescan)
+    watcher = begin(serve, "2024-01-15T05:59-06:00", rescan=rescan)
     site.land("a.csv")
     watcher.set_clock("2024-01-15T06:00-06:00")
     watcher.wait("delivered")
@@ -113,7 +121,18 @@ def test_a_missing_file_tells_why_the_one_that_came_does_not_count(site, serve):
     site.land("B.csv", "")
     watcher = serve("2024-01-15T05:00-06:00")
     watcher.set_clock("2024-01-15T06:00-06:00")
-    assert watcher.wait("missing")[0].reason == "B.csv was rejected: it is empty"
+    assert watcher.wait("missing", 3)[-1].reason == "B.csv was rejected: it is empty"
+
+
+def test_a_watcher_rings_each_hour_and_reads_an_edited_roster(site, serve):
+    (site.home / "sites.csv").write_text("site\nA\n")
+    site.feed('match = "{site}_{date:%Y%m%d%H}.csv"\nroster = "sites.csv"\nevery = "hour"\ndue_after = "20m"', CHICAGO)
+    watcher = begin(serve, "2024-01-15T14:19-06:00")
+    (site.home / "sites.csv").write_text("site\nB\n")
+    watcher.set_clock("2024-01-15T14:20-06:00")
+    watcher.wait("missing")
+    watcher.rescan()
+    assert [(event.fields, event.hour) for event in watcher.heard][-1] == ({"site": "B"}, 13)
 
 
 def test_once_says_pending_then_missing_then_late(site):

@@ -29,6 +29,7 @@ def test_the_text_file_counts_on_from_run_to_run(site):
     found = values((site.home / "m.prom").read_text())
     assert began < found.pop("last_delivery_timestamp_seconds") <= found.pop("last_pass_timestamp_seconds")
     assert found == {
+        "unusual_total": 0,
         "files_total": 2,
         "bytes_total": 10,
         "failures_total": 0,
