@@ -1,31 +1,38 @@
-"""What each entry of a feed usually sends."""
+"""What each entry of a feed sent in each period."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import msgspec
 
 from stampsync.ledger.database import Database
-from stampsync.rules.habits import Habit
+from stampsync.rules.habits import Sent
 
-_decode, _encode = msgspec.json.Decoder(Habit).decode, msgspec.json.Encoder().encode
+_MOST_PARTS = 16
+"""A watcher adds a part for each file, and they would be slow to read."""
+_decode = msgspec.json.Decoder(dict[str, Sent]).decode
 
 
 class Habits:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def has_any(self, feed: str) -> bool:
-        return bool(self._db.rows("SELECT 1 FROM habits WHERE feed = ? LIMIT 1", feed))
+    def periods(self, feed: str) -> list[int]:
+        return [one for (one,) in self._db.rows("SELECT DISTINCT period FROM habits WHERE feed = ? ORDER BY 1", feed)]
 
-    def of(self, feed: str, entries: Sequence[str]) -> dict[str, Habit]:
-        sql = "SELECT entry, habit FROM habits WHERE feed = ? AND entry IN (...)"
-        try:
-            return {entry: _decode(text) for entry, text in self._db.rows_among(sql, feed, among=entries)}
-        except msgspec.DecodeError as error:
-            raise self._db.damaged("a sender's history cannot be read") from error
+    def of(self, feed: str, period: int) -> dict[str, Sent]:
+        found: dict[str, Sent] = {}
+        for (text,) in self._db.rows(
+            "SELECT sent FROM habits WHERE feed = ? AND period = ? ORDER BY part", feed, period
+        ):
+            try:
+                found |= _decode(text)
+            except msgspec.DecodeError as error:
+                raise self._db.damaged("the senders' history cannot be read") from error
+        return found
 
-    def save(self, feed: str, habits: Mapping[str, Habit]) -> None:
-        self._db.insert(
-            "INSERT INTO habits VALUES ... ON CONFLICT (feed, entry) DO UPDATE SET habit = excluded.habit",
-            [(feed, entry, _encode(habit).decode()) for entry, habit in habits.items()],
-        )
+    def add(self, feed: str, period: int, sent: Mapping[str, Sent]) -> None:
+        ((parts,),) = self._db.rows("SELECT count(*) FROM habits WHERE feed = ? AND period = ?", feed, period)
+        if parts >= _MOST_PARTS:
+            sent, parts = {**self.of(feed, period), **sent}, 0
+            self._db.rows("DELETE FROM habits WHERE feed = ? AND period = ?", feed, period)
+        self._db.insert("INSERT INTO habits VALUES ...", [(feed, period, parts, msgspec.json.encode(sent).decode())])

@@ -32,10 +32,12 @@ CREATE TABLE clock_setbacks (
     time REAL NOT NULL
 ) WITHOUT ROWID;
 
--- What each entry usually sends, so that judging a file reads one row. It is made anew from `files` if it is empty.
+-- The size and checksum that each entry sent in a period. A batch adds one part: a row for each file would slow the move.
+-- A feed that has none gets them from `files`.
 CREATE TABLE habits (
     feed TEXT NOT NULL,
-    entry TEXT NOT NULL,
-    habit TEXT NOT NULL,       -- JSON
-    PRIMARY KEY (feed, entry)
+    period INTEGER NOT NULL,   -- as rules/habits.py numbers them
+    part INTEGER NOT NULL,
+    sent TEXT NOT NULL,        -- JSON
+    PRIMARY KEY (feed, period, part)
 );

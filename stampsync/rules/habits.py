@@ -1,8 +1,8 @@
 """What one entry usually sends, and whether a file departs from that. `docs/expected.md` gives the method."""
 
 import datetime as dt
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ class Rhythm(NamedTuple):
     least: int
     """Earlier files that it takes to judge one."""
     kept: int
+    """Earlier periods that are looked at."""
 
     def number(self, date: dt.date, hour: int = 0) -> int:
         day = date.toordinal() - 1  # Day 0 is a Monday.
@@ -50,56 +51,50 @@ RHYTHMS = {
 }
 
 
-class Habit(Struct, array_like=True, gc=False):
-    """An entry's latest periods, oldest first, with the last file of each. The order of the fields is stored."""
+class Sent(Struct, array_like=True, gc=False):
+    """An entry's last file of a period. The order of the fields is a stored format."""
 
-    periods: list[int] = []
-    sizes: list[int] = []
-    sums: list[int] = []
-    """The last 32 bits of each checksum, or 0 if it is not known."""
-    last_second_file: int = 0
-    """The latest period that had more than one."""
+    size: int
+    checksum: int
+    """Its last 32 bits, or 0 if it is not known."""
+    is_second: bool = False
 
-    def learn(self, rhythm: Rhythm, period: int, size: int, checksum: int, *, is_second: bool) -> None:
-        periods = self.periods
-        place = bisect_left(periods, period)
-        if place < len(periods) and periods[place] == period:
-            self.sizes[place], self.sums[place] = size, checksum
-            self.last_second_file = max(self.last_second_file, period if is_second else 0)
-            return
-        periods.insert(place, period)
-        self.sizes.insert(place, size)
-        self.sums.insert(place, checksum)
-        if len(periods) > rhythm.kept:
-            del periods[0], self.sizes[0], self.sums[0]
+    def repeats(self, other: "Sent") -> bool:
+        return self.checksum == other.checksum != 0 and self.size == other.size
 
-    def has(self, period: int, size: int, checksum: int) -> bool:
-        return (period, size, checksum) in zip(self.periods, self.sizes, self.sums, strict=True)
 
-    def always_has_one(self, rhythm: Rhythm, period: int) -> bool:
-        return bisect_left(self.periods, period) >= rhythm.least and self.last_second_file < self.periods[0]
+def is_plainly_ordinary(sent: Sent, previous: Sent | None, alike: Sent | None, alike_before: Sent | None) -> bool:
+    """Tell from three of an entry's files that the rest need not be read. This settles nearly every file."""
+    if not (previous and alike and alike_before):
+        return not (previous or alike or alike_before)
+    size = sent.size
+    is_near = alike.size <= 2 * size <= 4 * alike.size and alike_before.size <= 2 * size <= 4 * alike_before.size
+    return is_near and sent.checksum != previous.checksum
 
-    def judge(self, rhythm: Rhythm, period: int, size: int, checksum: int) -> str | None:
-        """Say how a file's size or bytes depart from those of the periods before it."""
-        if (count := bisect_left(self.periods, period)) < rhythm.least:
-            return None
-        sizes = self.sizes[:count]
-        if checksum and (size, checksum) == (sizes[-1], self.sums[count - 1]):
-            return self._repeat(rhythm, period, count)
-        if max(sizes) <= _FAR * size and size <= _FAR * min(sizes):  # Nearly every file ends here.
-            return None
-        return _far_size(rhythm, self.periods[:count], sizes, period, size)
 
-    def _repeat(self, rhythm: Rhythm, period: int, count: int) -> str | None:
-        repeated = {self.periods[at]: 0 != self.sums[at] == self.sums[at - 1] for at in range(1, count)}
-        alike = [was for its, was in repeated.items() if (period - its) % rhythm.cycle == 0]
-        times = sum(repeated.values())
-        if 4 * times >= len(repeated) or 2 * sum(alike) > len(alike):
-            return None
-        return (
-            f"it has the same bytes as the previous {rhythm.every}'s file ({tell_size(self.sizes[count - 1])}); "
-            f"{times or 'none'} of its last {count} files did that"
-        )
+def always_has_one(rhythm: Rhythm, history: Mapping[int, Sent]) -> bool:
+    return len(history) >= rhythm.least and not any(sent.is_second for sent in history.values())
+
+
+def departure(rhythm: Rhythm, history: Mapping[int, Sent], period: int, sent: Sent) -> str | None:
+    """Say how a file's size or bytes depart from its entry's `history`, which is by period, oldest first."""
+    if len(history) < rhythm.least:
+        return None
+    if sent.repeats(history[max(history)]):
+        return _repeat(rhythm, history, period, sent.size)
+    return _far_size(rhythm, list(history), [one.size for one in history.values()], period, sent.size)
+
+
+def _repeat(rhythm: Rhythm, history: Mapping[int, Sent], period: int, size: int) -> str | None:
+    repeated = {later: history[later].repeats(history[earlier]) for earlier, later in pairwise(history)}
+    alike = [was for its, was in repeated.items() if (period - its) % rhythm.cycle == 0]
+    times = sum(repeated.values())
+    if 4 * times >= len(repeated) or (alike and 4 * sum(alike) >= 3 * len(alike)):
+        return None
+    return (
+        f"it has the same bytes as the previous {rhythm.every}'s file ({tell_size(size)}); "
+        f"{times or 'none'} of its last {len(history)} files did that"
+    )
 
 
 def _far_size(rhythm: Rhythm, periods: Sequence[int], sizes: Sequence[int], period: int, size: int) -> str | None:

@@ -34,7 +34,7 @@ def read_rows(text: str, captured: Sequence[str]) -> tuple[list[str], list[Row]]
     places = [header.index(name) if name in header else width for name in wanted]
     lines: dict[int, list[str]] = {}
     for line, cells in _records(text, delimiter, strict=True):
-        if line <= header_line or not "".join(cells).strip() or cells[0].startswith("# "):
+        if line <= header_line or not "".join(cells).strip() or cells[0].startswith(("# ", "```")):
             continue
         if len(cells) > width and "".join(cells[width:]).strip():
             raise ConfigError(f"line {line} has more cells than the header")

@@ -23,13 +23,13 @@ from stampsync.config import Choice, load_config
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import pack_fields
 from stampsync.rules.calendars import DAY
-from stampsync.rules.habits import RHYTHMS, Habit
+from stampsync.rules.habits import RHYTHMS, Sent
 
 FEED = '[[feed]]\nname = "sales"\nsource = "landing"\ndestination = "raw"\nmatch = "{store}_{date}.csv"\nsettle = 0\n'
 ROSTER = 'roster = "stores.csv"\ndue = "06:00"\ndue_after_days = 1\n'
 ONCE = "import stampsync.cli, stampsync.engine.move.recorder as recorder; %s; stampsync.cli.main()"
 JUDGED = [sys.executable, "-c", ONCE % "pass", "once"]
-UNJUDGED = [sys.executable, "-c", ONCE % "recorder.Recorder._judge = lambda *_: None", "once"]
+UNJUDGED = [sys.executable, "-c", ONCE % "recorder.Recorder._note_unusual = lambda *_: None", "once"]
 TODAY = dt.datetime.now().astimezone().date()
 _HISTORY = """
 WITH RECURSIVE days(date) AS (SELECT date(:today, :back) UNION ALL SELECT date(date, '+1 day') FROM days
@@ -52,13 +52,10 @@ def build(home, settings, store_count, *, days_of_files=0, days_of_habits=0):
         identify_feeds(config, ledger)
         ledger.run("made-up", time.time(), "once", "etl", "host")
         ledger.rosters.mark_checked("sales", time.time())
-        habits = {
-            pack_fields({"store": store}).lower(): Habit(
-                periods, pick.choices(range(3000, 5000), k=len(periods)), [pick.getrandbits(32) for _ in periods]
-            )
-            for store in stores
-        }
-        ledger.rosters.habits.save("sales", habits if periods else {})
+        entries = [pack_fields({"store": store}).lower() for store in stores]
+        for period in periods:
+            sent = {entry: Sent(pick.randrange(3000, 5000), pick.getrandbits(32)) for entry in entries}
+            ledger.rosters.habits.add("sales", period, sent)
     if days_of_files:
         with closing(sqlite3.connect(config.state / "ledger.sqlite")) as database, database:
             database.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
@@ -77,7 +74,7 @@ def compare(label, pairs):
 
 
 def history(folder, repeats):
-    homes = [build(folder / str(n), ROSTER, 10_000, days_of_files=n, days_of_habits=min(n, 28)) for n in (365, 1)]
+    homes = [build(folder / str(n), ROSTER, 10_000, days_of_files=n, days_of_habits=n) for n in (365, 1)]
     rounds = [[move(home, range(10 * turn, 10 * turn + 10), JUDGED) for home in homes] for turn in range(repeats + 1)]
     compare("ten files, with a year of history and with a day", rounds[1:])
 

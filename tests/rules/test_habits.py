@@ -1,15 +1,12 @@
 import random
 
-from stampsync.rules.habits import RHYTHMS, Habit
+from stampsync.rules.habits import RHYTHMS, Sent, departure
 
 
 def flagged(sizes, sums=None, every="day"):
-    habit, rhythm, found = Habit(), RHYTHMS[every], []
-    for period, size in enumerate(sizes):
-        checksum = sums[period] if sums else period + 1
-        found += [period] * bool(habit.judge(rhythm, period, size, checksum))
-        habit.learn(rhythm, period, size, checksum, is_second=False)
-    return found
+    rhythm, sent = RHYTHMS[every], [Sent(size, sums[at] if sums else at + 1) for at, size in enumerate(sizes)]
+    histories = ({at: sent[at] for at in range(max(period - rhythm.kept, 0), period)} for period in range(len(sent)))
+    return [period for period, history in enumerate(histories) if departure(rhythm, history, period, sent[period])]
 
 
 def test_a_small_sunday_is_ordinary_and_a_monday_of_that_size_is_not():

@@ -29,6 +29,7 @@ from stampsync.plugin import (
     explain,
     landed_path,
 )
+from stampsync.rules.habits import Sent
 from stampsync.rules.patterns import Match
 
 _MOST_STRAYS = 2000
@@ -113,8 +114,7 @@ class Planner:
         if judge := self._judge:
             candidates = sorted(candidates, key=lambda one: (one.date, one.match.time or dt.time()))
             samples = [judge.sample(one.path, one.date, one.match.fields, one.entry.size) for one in candidates]
-            judge.load(sample.entry for sample in samples)
-            self._sizes = Counter((sample.entry, sample.size) for sample in samples)
+            self._sizes = Counter((sample.entry, sample.sent.size) for sample in samples)
         for one in candidates:
             try:
                 verdict: tuple[Move, Verdict] = self._prepare(one, sent.get(one.path, ()))
@@ -233,9 +233,9 @@ class Planner:
 
     def _unusual(self, judge: Judge, one: Candidate) -> str | None:
         sample = judge.sample(one.path, one.date, one.match.fields, one.entry.size)
-        checksum = judge.checksum_if_needed(sample, one.entry, has_twin=self._sizes[sample.entry, sample.size] > 1)
+        checksum = judge.checksum_if_needed(sample, one.entry, has_twin=self._sizes[sample.entry, one.entry.size] > 1)
         name = self._feed.layout.name(one.path, one.date, one.match)
-        sample = replace(sample, checksum=short_sum(checksum), name=name)
+        sample = replace(sample, sent=Sent(one.entry.size, short_sum(checksum)), name=name)
         if reason := judge.reason(sample):
             return f"it is unusual: {reason}"
         judge.learn(sample)

@@ -68,7 +68,7 @@ class Recorder:
     def record(self, arrivals: Sequence[Arrival], intent: int | None) -> range:
         run, feed, ledger = self.run, self.feed, self.run.ledger
         with ledger.transaction():
-            self._judge(arrivals)
+            self._note_unusual(arrivals)
             rows = ledger.files.record(self.id, run.ledger_id(), run.clock(), arrivals, intent)
             dates = {arrival.date for arrival in arrivals if not arrival.is_reject} if feed.roster or feed.steps else ()
             dates = {*dates, *self._take_originals(arrivals, rows)}
@@ -88,17 +88,16 @@ class Recorder:
                 run.post([event for arrival in arrivals if (event := self._unusual_event(arrival))])
         return rows
 
-    def _judge(self, arrivals: Sequence[Arrival]) -> None:
-        judge = Judge(self.run, self.feed)
-        self._unusual.update(judge.of_arrivals(arrivals))
-        judge.save()
+    def _note_unusual(self, arrivals: Sequence[Arrival]) -> None:
+        self._unusual.update(self._judge.of_arrivals(arrivals))
+        self._judge.save()
 
     def foresee(self, arrival: Arrival, entry: Entry) -> None:
         """Judge what a dry run would record."""
-        self._unusual.update(self._dry_judge.foresee(arrival, entry))
+        self._unusual.update(self._judge.foresee(arrival, entry))
 
     @cached_property
-    def _dry_judge(self) -> Judge:
+    def _judge(self) -> Judge:
         return Judge(self.run, self.feed)
 
     def _for_steps(self, dates: Collection[str]) -> Collection[str]:
