@@ -44,6 +44,8 @@ def demo(folder: Path) -> None:
             console.say("All ten are in the archive, with none missing.")
         console.say(f"Now for {HISTORY_DAYS} days of made-up history, up to today, with a few things going wrong.")
         play.play_history(time.time())
+        console.say("One file came on time, and looked wrong for its store:")
+        console.show(play.unusual)
     for line in ("", "Try next:", f"  cd {shlex.quote(str(folder))}"):
         console.say(line)
     for command, purpose in _TO_TRY.items():

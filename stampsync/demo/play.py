@@ -4,6 +4,7 @@ import contextlib
 import datetime as dt
 import os
 import random
+import time
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +18,7 @@ from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.plugin import ConfigError, Event, StampsyncError, Summary, explain
-from stampsync.rules.calendars import DAY
+from stampsync.rules.calendars import DAY, Calendar
 from stampsync.rules.dates import Dates, days
 
 FIRST_DATE = dt.date(2024, 1, 15)
@@ -33,6 +34,8 @@ _NEVER_SENT = {("ST008", 11), ("ST008", 12), ("ST008", 13), ("ST001", 24)}
 _ONLY_A_HEADER = {("ST010", 5), ("ST003", 19)}
 _CORRECTED = {("ST005", 4), ("ST006", 15)}
 _MISNAMED = ("ST007", 2)
+_CUT_SHORT = ("ST009", 3)
+_NEW_STORE, _OPEN_FOR_DAYS = "ST011", 6
 
 
 class Upload(Struct, frozen=True):
@@ -46,9 +49,12 @@ def make_home(folder: Path) -> Path:
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise ConfigError(f"{folder} is in use; name a new or empty folder, as in `stampsync demo {folder}-2`")
-        for source in ("store_sales", "bank"):
+        for source in ("store_sales", "bank", "stock"):
             (folder / "landing" / source).mkdir(parents=True)
         (folder / DEFAULT_NAME).write_bytes(Path(__file__).with_suffix(".toml").read_bytes())
+        opened = Calendar().today(time.time()) - _OPEN_FOR_DAYS * DAY
+        rows = ["store,from", *(f"{store}," for store in STORES), f"{_NEW_STORE},{opened}\n"]
+        (folder / "stores.csv").write_text("\n".join(rows), encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"cannot make the demo in {folder}: {explain(error)}") from None
     return folder / DEFAULT_NAME
@@ -58,8 +64,9 @@ class Demo:
     def __init__(self, config_path: Path) -> None:
         self._config = load_config(Choice(config=config_path))
         self._ledger = Ledger(self._config.state)
-        self._sales, self._bank = self._config.feeds
+        self._sales, self._bank, self._stock = self._config.feeds
         self._random = random.Random(15)
+        self.unusual: list[Event] = []
 
     def close(self) -> None:
         self._ledger.database.close()
@@ -78,6 +85,7 @@ class Demo:
         self._play(self._sales, [one for date in dates for one in self._store_uploads(date, (today - date).days)], now)
         workdays = [date for date in dates if self._bank.calendar.expects_files(date)]
         self._play(self._bank, [one for date in workdays for one in self._bank_uploads(date, workdays)], now)
+        self._play(self._stock, list(map(self._stock_upload, self._stock.calendar.periods(dates))), now)
 
     def _play(self, feed: Feed, uploads: list[Upload], now: float) -> None:
         """Run after the last upload of each half hour; a run for every file would make the demo slow."""
@@ -92,6 +100,7 @@ class Demo:
             for event in self._run(feed, moment):
                 if event.event == "failed":
                     raise StampsyncError(f"the demo cannot go on: {event.describe()}")
+                self.unusual += [event] if isinstance(event, Event) and event.event == "unusual" else []
         for folder in _source(feed).iterdir():
             with contextlib.suppress(OSError):  # Senders' empty folders would bury the few files that are stuck.
                 folder.rmdir()
@@ -102,7 +111,7 @@ class Demo:
     def _store_uploads(self, date: dt.date, days_ago: int) -> Iterator[Upload]:
         deadline = self._sales.calendar.deadline(date)
         earliest = self._random.choice((3, 4, 4, 5))
-        for store in STORES:
+        for store in [*STORES, _NEW_STORE] if days_ago <= _OPEN_FOR_DAYS else STORES:
             case, path, text = (store, days_ago), _sales_path(store, date), self._table(date)
             hours = _HOURS_LATE.get(case, self._random.randrange(3) - earliest)
             moment = deadline + (hours + self._random.uniform(0.1, 0.9)) * _HOUR
@@ -110,6 +119,8 @@ class Demo:
                 yield Upload(moment, path.replace("_sales_", "_sale_"), text)
             elif case == ("ST008", 11):
                 yield Upload(moment, f"{path}.part", text[:200])
+            elif case == _CUT_SHORT:
+                yield Upload(moment, path, "".join(text.splitlines(keepends=True)[:8]))
             elif case not in _NEVER_SENT:
                 yield Upload(moment, path, _HEADER if case in _ONLY_A_HEADER else text)
             if case in _CORRECTED:
@@ -124,6 +135,11 @@ class Demo:
         yield Upload(moment, path, "reference,amount\n" + "".join(lines))
         if date != workdays[-2]:
             yield Upload(moment, f"{path}.done", "")
+
+    def _stock_upload(self, monday: dt.date) -> Upload:
+        moment = self._stock.calendar.deadline(monday) - self._random.uniform(16, 26) * _HOUR
+        lines = (f"{product},{self._random.randrange(500)}\n" for product in _PRODUCTS)
+        return Upload(moment, f"stock_{monday:%Y%m%d}.csv", "product,count\n" + "".join(lines))
 
     def _table(self, date: dt.date) -> str:
         pick = self._random

@@ -10,6 +10,7 @@ def test_it_plays_the_ten_stores_and_leaves_a_folder_to_explore(site):
     assert missing == [f"ST{number:03} missing for 2024-01-15" for number in range(6, 11)]
     assert "5 delivered, 5 missing" in first
     assert "missing for" not in second
+    assert ["ST009" in line for line in second.splitlines() if line.startswith("unusual")] == [True]
     assert len(site.files("stampsync-demo/raw/sales/date=2024-01-15")) == 10
 
     home = site.home / "stampsync-demo"
