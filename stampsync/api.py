@@ -74,7 +74,7 @@ def once(
     dates = Dates.parse(date, to, loaded.calendar.today(time.time()))
 
     def events() -> Generator[Event | Summary, None, None]:
-        with Ledger(loaded.state, read_only=dry_run, patience=loaded.patience) as ledger:
+        with Ledger(loaded.ledger, read_only=dry_run, patience=loaded.patience) as ledger:
             yield from run_once(Run(loaded, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace))
 
     return events()
@@ -113,7 +113,7 @@ def log(
     from stampsync.report.log import LogReport
 
     with Query(_choice(where)) as query:
-        query.require_ledger()
+        query.ledger.require_existing()
         query.follow_moved_archives()
         search = LogSearch(query, pattern, query.dates(date, to), run)
         entries = search.latest(with_checksums=True) if latest else search.with_operations()

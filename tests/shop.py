@@ -52,7 +52,7 @@ class Shop:
         config = load_config(Choice(config=self.home / "stampsync.toml", settle=0))
         if at:
             options["clock"] = lambda: dt.datetime.fromisoformat(f"{at}T12:00Z").timestamp()
-        with Ledger(config.state, read_only=options.get("dry_run", False)) as ledger:
+        with Ledger(config.ledger, read_only=options.get("dry_run", False)) as ledger:
             return list(run_once(Run(config, ledger, dates=Dates.parse(date, None, dt.date.min), **options)))[:-1]
 
     def names(self, *arguments, **options):
@@ -96,9 +96,9 @@ class Shop:
         if (child := os.fork()) == 0:
             calls = itertools.count()
 
-            def hooked(call, counts=lambda *_: True):
+            def hooked(call):
                 def hook(*arguments, **options):
-                    if counts(*arguments) and next(calls) == step:
+                    if next(calls) == step:
                         os.kill(os.getpid(), signal.SIGKILL)
                     return call(*arguments, **options)
 
@@ -107,7 +107,7 @@ class Shop:
             try:
                 for name in ("rename", "replace", "unlink", "fsync"):
                     setattr(os, name, hooked(getattr(os, name)))
-                Database.rows = hooked(Database.rows, lambda _, sql, *values: sql == "COMMIT")
+                Database._commit = hooked(Database._commit)
                 action()
             finally:
                 os._exit(0)

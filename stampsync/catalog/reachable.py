@@ -6,6 +6,7 @@ An unmounted share looks like an empty folder, so the ledger remembers which fol
 import contextlib
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from stampsync.catalog.locations import located
 from stampsync.config import Feed
@@ -30,7 +31,7 @@ def require_mounted(ledger: Ledger, store: Store) -> None:
 def remember_mount(ledger: Ledger, store: Store) -> None:
     """One that holds the ledger too cannot go unnoticed."""
     for folder in (store.local_path, *store.local_path.parents) if store.local_path else ():
-        if ledger.database.path.is_relative_to(folder):
+        if folder.parent == folder or (ledger.database.folder or Path()).is_relative_to(folder):
             return
         if is_mount_point(str(folder)):
             if str(folder) not in ledger.places.mounts():

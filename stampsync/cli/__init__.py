@@ -11,7 +11,7 @@ GROUPS = {
     "Move files": ("once", "watch"),
     "Look": ("status", "log", "verify", "inspect", "wait"),
     "Put things right": ("withdraw", "release", "redate", "excuse", "rerun", "adopt", "prune"),
-    "Set up": ("init", "check", "demo", "plugins"),
+    "Set up": ("init", "check", "demo", "plugins", "ledger"),
 }
 COMMANDS = tuple(name for names in GROUPS.values() for name in names)
 

@@ -48,7 +48,7 @@ def log(
     with Query(Choice(**choice)) as query:
         query.follow_moved_archives()
         search = LogSearch(query, pattern, query.dates(date, to), run)
-        query.require_ledger()
+        query.ledger.require_existing()
         files = partial(search.latest, with_checksums=manifest or as_json) if latest else search.archived
         report = LogReport(query, files() if latest or manifest else search.with_operations())
         if manifest:
@@ -61,4 +61,4 @@ def log(
         else:
             lines = write(report.paths() if latest else report.text(verbose=verbose))
         if not lines and not as_json:
-            click.echo(f"nothing like that is recorded in {nearby(str(query.ledger.database.path))}", err=True)
+            click.echo(f"nothing like that is recorded in {nearby(query.ledger.database.location)}", err=True)

@@ -62,7 +62,7 @@ def once(
     allow_many_descriptors()
     gc.freeze()  # Or else each collection walks all that has been imported.
     gc.set_threshold(20_000)
-    with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
+    with Ledger(config.ledger, read_only=dry_run, patience=config.patience) as ledger:
         console.introduce(config, Choice(**choice))
         run = Run(
             config, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace, observer=console, stop=stop

@@ -29,11 +29,17 @@ places = together(
     click.argument("source", required=False, type=_path),
     click.argument("destination", required=False, type=_path),
 )
-config = together(
+ledger = together(
     click.option("--config", metavar="FILE", type=_path, help="Default: $STAMPSYNC_CONFIG, or else ./stampsync.toml."),
     click.option(
-        "--state", metavar="FOLDER", type=_path, help="The ledger's folder. Default: .stampsync by the config."
+        "--state",
+        metavar="PLACE",
+        type=_path,
+        help="The ledger's folder or postgresql:// URL. Default: $STAMPSYNC_STATE, or .stampsync by the config.",
     ),
+)
+config = together(
+    ledger,
     click.option("--feed", "feeds", metavar="NAME", multiple=True, help="Only this feed; may be repeated."),
 )
 """The values of `places`, `config`, `settle` and `workers` are the fields of `stampsync.config.Choice`."""

@@ -25,7 +25,7 @@ def verify(date: str | None, to: str | None, as_json: bool, verbose: bool, quiet
     report = VerifyReport(as_json=as_json, verbose=verbose, quiet=quiet)
     with Query(Choice(**choice)) as query:
         dates = query.dates(date, to)
-        query.require_ledger()
+        query.ledger.require_existing()
         query.follow_moved_archives()
         is_intact = report.tell(Verification(query, dates, report))
     sys.exit(not is_intact)

@@ -1,11 +1,15 @@
+import contextlib
 import gc
 import queue
 import signal
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.cli import options
 from stampsync.config import Choice, Config, load_config
@@ -16,6 +20,9 @@ from stampsync.plugin import LedgerError, StampsyncError, explain, parse_timeout
 from stampsync.report.console import Console
 from stampsync.report.watch import WatchReport
 from stampsync.watch.service import Service
+
+if TYPE_CHECKING:
+    from stampsync.report.metrics import Metrics
 
 _TICK = 2.0
 """Seconds between updates of the metrics. A signal that comes just as a wait begins is handled only when that ends."""
@@ -58,46 +65,75 @@ def watch(
     gc.freeze()
     allow_many_descriptors()
 
-    def start(config: Config) -> Service:
-        console.introduce(config, Choice(**choice), watching=True)
-        ledger = Ledger(config.state, patience=config.patience)
-        return Service(Run(config, ledger, watching=True, observer=console), report, poll=poll, rescan=seconds)
+    watcher = _Watcher(
+        Choice(**choice), signals, console, metrics, partial(Service, report=report, poll=poll, rescan=seconds)
+    )
+    run = watcher.run_until_stopped(config)
+    report.summarise(run.name)
+    options.end(0, at_once=run.has_stuck_threads)
 
-    def stop(service: Service) -> None:
-        service.close()
-        publish_metrics(service)
-        service.run.ledger.close()
 
-    def publish_metrics(service: Service) -> None:
+class _Watcher(Struct):
+    """Keeps a service running through reloads and the loss of its ledger."""
+
+    choice: Choice
+    signals: queue.SimpleQueue[int]
+    console: Console
+    metrics: "Metrics | None"
+    start: Callable[[Run], Service]
+
+    def run_until_stopped(self, config: Config) -> Run:
+        run, following = None, cast("Config | None", config)
+        while following:
+            config = following
+            try:
+                with Ledger(config.ledger, patience=config.patience) as ledger:
+                    following = self._serve(run := Run(config, ledger, watching=True, observer=self.console))
+            except LedgerError as error:
+                if run is None:
+                    raise
+                self.console.warn(f"{error}; trying again")
+                following = self._next(config)
+        assert run is not None
+        return run
+
+    def _serve(self, run: Run) -> Config | None:
+        """Give the config to go on with, or None to stop."""
+        config, database = run.config, run.ledger.database
+        with contextlib.ExitStack() as stack:
+            while not database.begin_watching([feed.name for feed in config.feeds]):
+                self.console.warn("another watcher has these feeds; standing by")
+                if (following := self._next(config)) is not config:
+                    return following
+            self.console.introduce(config, self.choice, watching=True)
+            service = self.start(run)
+            stack.callback(self._publish_metrics, run)
+            stack.callback(service.close)
+            while database.is_in_place():
+                self._publish_metrics(run)
+                with contextlib.suppress(LedgerError):  # The feeds report it.
+                    service.report_stalls()
+                if (following := self._next(config)) is not config:
+                    return following
+        self.console.warn(f"the ledger {database.location} was deleted, replaced or cut off; opening it again")
+        return config
+
+    def _next(self, config: Config) -> Config | None:
+        """Wait a moment for a signal. Give the same config, a new one, or None to stop."""
         try:
-            if metrics:
-                metrics.publish(service.run, console.last_pass)
-        except StampsyncError as error:
-            console.warn(str(error))
-
-    service = start(config)
-    while True:
-        publish_metrics(service)
-        try:
-            if service.run.ledger.database.is_in_place():
-                service.report_stalls()
-                if signals.get(timeout=_TICK) != signal.SIGHUP:
-                    break
-                # Named, a file that has gone is an error; looked for, it would mean `landing` to `raw`.
-                config = load_config(Choice(**{**choice, "config": config.path, "state": config.state}))
-            else:
-                console.warn(f"the ledger in {config.state} was deleted or replaced; going on with what is there now")
+            if self.signals.get(timeout=_TICK) != signal.SIGHUP:
+                return None
+            # Named, a file that has gone is an error; looked for, it would mean `landing` to `raw`.
+            return load_config(replace(self.choice, config=config.path, state=config.ledger))
         except queue.Empty:
-            continue
-        except LedgerError as error:
-            console.warn(str(error))
-            time.sleep(_TICK)
-            continue
+            return config
         except (StampsyncError, OSError) as error:
-            console.warn(f"the old config stays in use: {explain(error)}")
-            continue
-        stop(service)
-        service = start(config)
-    stop(service)
-    report.summarise(service.run.name)
-    options.end(0, at_once=service.run.has_stuck_threads)
+            self.console.warn(f"the old config stays in use: {explain(error)}")
+            return config
+
+    def _publish_metrics(self, run: Run) -> None:
+        try:
+            if self.metrics:
+                self.metrics.publish(run, self.console.last_pass)
+        except StampsyncError as error:
+            self.console.warn(str(error))

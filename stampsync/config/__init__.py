@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stampsync.config import model
 from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
 from stampsync.config.folders import Folders, resolved
-from stampsync.config.model import Config, Feed
+from stampsync.config.model import Feed
 from stampsync.config.places import Paths
 from stampsync.config.plugins import Plugins
 from stampsync.config.registry import Registry
@@ -23,6 +24,11 @@ __all__ = ["Choice", "Config", "Feed", "load_config"]
 
 Place = str | os.PathLike[str]
 MOST_WORKERS = 64
+
+
+class Config(model.Config, kw_only=True):
+    ledger: Path | str
+    """The state folder, or a PostgreSQL URL. With a URL, `state` is only for plugins that must keep files."""
 
 
 class Choice(Struct, frozen=True):
@@ -59,7 +65,9 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         settle = None if choice.settle is None else parse_duration(choice.settle)
     path = find_config(choice.config)
     folder = path.parent if path else Path.cwd()
-    state = Path(os.path.realpath(choice.state or folder / ".stampsync"))
+    given = choice.state or os.environ.get("STAMPSYNC_STATE")
+    url = _ledger_url(given)
+    state = Path(os.path.realpath((not url and given) or folder / ".stampsync"))
     if os.path.exists(state) and not os.path.isdir(state):
         raise ConfigError(f"the state folder {state} is a file")
     builder = Builder(
@@ -96,6 +104,7 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
     return Config(
         path=path,
         state=state,
+        ledger=url or state,
         calendar=Calendar(builder.zone),
         feeds=feeds,
         configured={feed.name: feed for feed in (*configured, *located)},
@@ -105,6 +114,14 @@ def _load(choice: Choice, environment: Environment, plugins: bool) -> Config:
         workers=choice.workers,
         patience=patience,
     )
+
+
+def _ledger_url(state: Place | None) -> str | None:
+    """No part of it is quoted, as it may hold a password."""
+    scheme, is_url, _ = state.partition("://") if isinstance(state, str) else ("", "", "")
+    if is_url and scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):
+        raise ConfigError("--state takes a folder, or a URL that begins with postgresql://")
+    return str(state) if is_url else None
 
 
 def _configured_feeds(shape: FileSettings, builder: Builder) -> list[Feed]:

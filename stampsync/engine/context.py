@@ -12,7 +12,7 @@ from stampsync.catalog import Catalog, Day, identify_feeds
 from stampsync.config import Config, Feed
 from stampsync.engine.waits import Gate, Progress
 from stampsync.ledger import Ledger
-from stampsync.local.lock import Stopped, short_id, take_turn
+from stampsync.local.lock import Stopped
 from stampsync.plugin import Event, EventName, counted, explain, redact
 from stampsync.rules.dates import Dates
 
@@ -88,11 +88,7 @@ class Run:
 
     def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
         """Take turns with other runs that share the ledger."""
-        if self.dry_run:
-            return contextlib.nullcontext()
-        folder = self.config.state / "locks" / short_id(name)
-        folder.mkdir(parents=True, exist_ok=True)
-        return take_turn(folder, self.stop, patience=self.config.patience, name=f"the {name}")
+        return contextlib.nullcontext() if self.dry_run else self.ledger.database.lock(name, self.stop)
 
     def close(self, *, has_stuck_threads: bool = False) -> None:
         """Closing a store that a stuck thread is using would hang too."""

@@ -14,14 +14,17 @@ from stampsync.ledger.repairs import Repairs
 from stampsync.ledger.rosters import Rosters
 from stampsync.ledger.routes import Routes
 from stampsync.ledger.sidecars import SidecarUses
+from stampsync.ledger.sqlite import SqliteDatabase
 from stampsync.local.lock import PATIENCE
+from stampsync.plugin import LedgerError, needs_extra
 
 
 class Ledger:
     """Opened read-only, it creates nothing, and an absent ledger reads as an empty one."""
 
-    def __init__(self, state: Path, *, read_only: bool = False, patience: float = PATIENCE) -> None:
-        self.database = database = Database(state, read_only=read_only, patience=patience)
+    def __init__(self, place: Path | str, *, read_only: bool = False, patience: float = PATIENCE) -> None:
+        """`place` is a state folder, or a PostgreSQL URL."""
+        self.database = database = _open(place, read_only=read_only, patience=patience)
         self.transaction = database.transaction
         self.files = Files(database)
         self.follow_ups = FollowUps(database)
@@ -45,9 +48,28 @@ class Ledger:
     def close(self) -> None:
         self.database.close()
 
+    def require_existing(self) -> None:
+        """Otherwise the wrong `--state` would look like a clean history."""
+        if not self.database.exists:
+            raise LedgerError(f"there is no ledger at {self.database.location}; check --state and --config")
+
     def run(self, name: str, started: float, command: str, user: str, host: str) -> int:
         """Give a run's id, and record the run if it is new."""
-        self.database.rows(
-            "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", name, started, command, user, host
-        )
-        return int(self.database.rows("SELECT id FROM runs WHERE name = ?", name)[0][0])
+        find = "SELECT id FROM runs WHERE name = ?"
+        if not (found := self.database.rows(find, name)):
+            sql = 'INSERT INTO runs (name, started, command, "user", host) VALUES ... ON CONFLICT DO NOTHING'
+            self.database.insert(sql, [(name, started, command, user, host)])
+            found = self.database.rows(find, name)
+        return int(found[0][0])
+
+
+def _open(place: Path | str, *, read_only: bool, patience: float) -> Database:
+    if isinstance(place, Path):
+        return SqliteDatabase(place, read_only=read_only, patience=patience)
+    with needs_extra("postgres"):
+        from stampsync.ledger.postgres import PostgresDatabase
+    server = PostgresDatabase(place, read_only=read_only, patience=patience)
+    if server.exists:
+        return server
+    server.close()
+    return SqliteDatabase(None, read_only=True, patience=patience, location=server.location)

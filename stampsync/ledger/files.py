@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from stampsync.ledger.arrivals import Arrival, Recorded, storable_time, unpack
 from stampsync.ledger.database import Database
@@ -38,8 +39,9 @@ class Files:
 
     def intend(self, route: int, packed_arrivals: bytes, replacing: int | None) -> int:
         with self._db.transaction():
-            self._db.rows("INSERT OR REPLACE INTO intents VALUES (?, ?, ?)", replacing, route, packed_arrivals)
-            return int(self._db.rows("SELECT last_insert_rowid()")[0][0])
+            self._db.rows("DELETE FROM intents WHERE id = ?", replacing)
+            self._db.rows("INSERT INTO intents (route, arrivals) VALUES (?, ?)", route, packed_arrivals)
+            return self._db.next_id("intents") - 1
 
     def open_intents(self, routes: Collection[int]) -> list[tuple[int, list[Arrival]]]:
         rows = self._db.raw_rows(f"SELECT id, arrivals FROM intents WHERE {on_routes(routes)} ORDER BY id")
@@ -51,28 +53,29 @@ class Files:
     def record(self, route: int, run: int, time: float, arrivals: Sequence[Arrival], intent: int | None) -> range:
         """Close an intent, and give the new rows' ids."""
         with self._db.transaction():
-            first = self.last_id() + 1
+            first = self._db.next_id("files")
+            ids = range(first, first + len(arrivals))
             # Most of the optional columns are empty in every row, and a None is the slowest value to bind.
-            by_column = zip(
-                Arrival.__struct_fields__, zip(*map(msgspec.structs.astuple, arrivals), strict=True), strict=False
-            )
+            by_column = zip(Arrival.__struct_fields__, zip(*map(astuple, arrivals), strict=True), strict=False)
             used = {column: values for column, values in by_column if values.count(None) < len(values)}
             self._db.insert(
-                f"INSERT INTO files (route, run, time, {', '.join(used)}) "
+                f"INSERT INTO files (route, run, time, id, {', '.join(used)}) "
                 f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...) AS arrivals",
-                list(zip(*used.values(), strict=True)),
+                list(zip(ids, *used.values(), strict=True)),
             )
             self._db.rows("DELETE FROM intents WHERE id = ?", intent)
-            return range(first, first + len(arrivals))
+            return ids
 
     def add(self, rows: Sequence[Recorded]) -> None:
         """Record rows that have their own routes, runs and times."""
-        columns = [column for column in Recorded.__struct_fields__ if column != "id"]
-        values = [[getattr(row, column) for column in columns] for row in rows]
-        self._db.insert(f"INSERT INTO files ({', '.join(columns)}) VALUES ...", values)
+        with self._db.transaction():
+            numbered = (replace(row, id=number) for number, row in enumerate(rows, self._db.next_id("files")))
+            self._db.insert(
+                f"INSERT INTO files ({', '.join(Recorded.__struct_fields__)}) VALUES ...", list(map(astuple, numbered))
+            )
 
     def last_id(self) -> int:
-        return int(self._db.rows("SELECT coalesce(max(id), 0) FROM files")[0][0])
+        return self._db.next_id("files") - 1
 
     def mark_removed(self, ids: Sequence[int], run: int | None, time: float) -> None:
         sql = "UPDATE files SET removed_run = ?, removed_time = ? WHERE id IN (...)"

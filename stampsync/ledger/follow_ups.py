@@ -20,7 +20,7 @@ class FollowUps:
         self._db = database
 
     def add(self, feed: str, task: Task, dates: Iterable[str], last_file: int) -> None:
-        self._db.insert("INSERT OR REPLACE INTO follow_ups VALUES ...", [(feed, task, day, last_file) for day in dates])
+        self._db.replace("follow_ups", 3, [(feed, task, day, last_file) for day in dates])
 
     def due(self, feed: str, task: Task) -> dict[dt.date, int]:
         rows = self._db.rows("SELECT date, last_file FROM follow_ups WHERE feed = ? AND task = ?", feed, task)
@@ -46,7 +46,7 @@ class StepResults:
 
     def add(self, feed: str, step: str, date: dt.date, files: Iterable[int], parked: str | None) -> None:
         rows = [(feed, step, str(date), file, parked) for file in files]
-        self._db.insert("INSERT OR REPLACE INTO step_results VALUES ...", rows)
+        self._db.replace("step_results", 4, rows)
 
     def forget(self, feed: str, step: str, date: dt.date, *, parked_too: bool = True) -> None:
         """Have the step offered the date's files again."""

@@ -1,4 +1,4 @@
--- Format 1 to format 2. `absolute` is defined by database.py.
+-- Format 1 to format 2. `absolute` is defined by sqlite.py; format 1 was never on PostgreSQL.
 
 ALTER TABLE routes RENAME TO old_routes;
 CREATE TABLE routes (

@@ -13,7 +13,8 @@ from stampsync.ledger.files import ARCHIVED, COLUMNS
 from stampsync.ledger.routes import on_routes
 
 _PAGE = 2000
-_BROUGHT = "outcome IN ('delivered', 'adopted') AND gone IS NOT 'moved'"
+_LONGEST_ALGORITHM = 6
+_BROUGHT = "outcome IN ('delivered', 'adopted') AND coalesce(gone, '') != 'moved'"
 _REJECTED = "outcome IN ('quarantined', 'deleted') AND gone IS NULL"
 _OF_RUN = """SELECT id FROM files WHERE run = ?
              UNION ALL SELECT id FROM files WHERE removed_run = ? AND removed_run != run"""
@@ -46,7 +47,7 @@ class History:
 
     def run(self, name_or_id: str | int) -> PastRun | None:
         column = "name" if isinstance(name_or_id, str) else "id"
-        rows = self._db.rows(f"SELECT id, name, user, host FROM runs WHERE {column} = ?", name_or_id)
+        rows = self._db.rows(f'SELECT id, name, "user", host FROM runs WHERE {column} = ?', name_or_id)
         return PastRun(*rows[0]) if rows else None
 
     def arrivals(self, search: Search) -> Iterator[Recorded]:
@@ -70,14 +71,14 @@ class History:
 
     def algorithms(self, search: Search) -> list[str]:
         where, values = _where(search)
-        sql = f"SELECT DISTINCT substr(checksum, 1, instr(checksum, ':') - 1) FROM files {where} ORDER BY 1"
-        return [algorithm for (algorithm,) in self._db.rows(sql, *values)]
+        sql = f"SELECT DISTINCT substr(checksum, 1, {_LONGEST_ALGORITHM}) FROM files {where}"
+        return sorted({start.partition(":")[0] for (start,) in self._db.rows(sql, *values)})
 
     def size(self, search: Search) -> int | None:
         """Add up the bytes that were stored, or give None if no row is found."""
         where, values = _where(search)
         is_stored = "outcome IN ('delivered', 'adopted', 'quarantined', 'withdrawn') AND gone IS NULL"
-        sql = f"SELECT sum(size * ({is_stored})) FROM files {where}"
+        sql = f"SELECT CAST(sum(CASE WHEN {is_stored} THEN size ELSE 0 END) AS BIGINT) FROM files {where}"
         size: int | None = self._db.rows(sql, *values)[0][0]
         return size
 
@@ -104,7 +105,8 @@ class History:
 
     def volume(self, routes: Collection[int], date: dt.date) -> tuple[int, int, int]:
         """Count a date's deliveries, their bytes, and the rejects that were taken away."""
-        sql = f"""SELECT total({_BROUGHT}), total(size * ({_BROUGHT})), total({_REJECTED})
+        sql = f"""SELECT count(*) FILTER (WHERE {_BROUGHT}), coalesce(sum(size) FILTER (WHERE {_BROUGHT}), 0),
+                         count(*) FILTER (WHERE {_REJECTED})
                   FROM files WHERE {on_routes(routes)} AND date = ?"""
         files, size, rejects = map(int, self._db.rows(sql, str(date))[0])
         return files, size, rejects

@@ -13,7 +13,7 @@ class Places:
         return [point for (point,) in self._db.rows("SELECT point FROM mounts")]
 
     def add_mount(self, point: str) -> None:
-        self._db.insert("INSERT OR IGNORE INTO mounts VALUES ...", [(point,)])
+        self._db.insert("INSERT INTO mounts VALUES ... ON CONFLICT DO NOTHING", [(point,)])
 
     def forget_mount(self, point: str) -> None:
         self._db.allow_changes("mounts")
@@ -29,4 +29,4 @@ class Places:
             sql = "DELETE FROM source_notes WHERE feed = ? AND kind = ? AND path IN (...)"
             self._db.rows_among(sql, feed, kind, among=dropped)
             rows = [(feed, kind, path, *note) for path, note in new.items()]
-            self._db.insert("INSERT OR REPLACE INTO source_notes VALUES ...", rows)
+            self._db.replace("source_notes", 3, rows)

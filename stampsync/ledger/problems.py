@@ -48,7 +48,7 @@ class Problems:
         self._db.rows_among(
             "DELETE FROM problems WHERE feed = ? AND area = ? AND subject IN (...)", feed, area, among=solved
         )
-        self._db.insert("INSERT OR REPLACE INTO problems VALUES ...", rows)
+        self._db.replace("problems", 3, rows)
 
 
 def _problem(row: Row) -> Problem:

@@ -35,7 +35,7 @@ class Repairs:
         self._db.rows(sql, how, copy.name, copy.version)
 
     def queue_removals(self, rows: Iterable[int]) -> None:
-        self._db.insert("INSERT OR IGNORE INTO removals VALUES ...", [(row,) for row in rows])
+        self._db.insert("INSERT INTO removals VALUES ... ON CONFLICT DO NOTHING", [(row,) for row in rows])
 
     def removals(self, routes: Collection[int]) -> list[Recorded]:
         sql = f"SELECT {COLUMNS} FROM removals CROSS JOIN files WHERE files.id = file AND {on_routes(routes)}"

@@ -27,7 +27,7 @@ class Route(Struct, frozen=True):
 class Routes:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._home = os.path.join(database.path.parents[1], "")
+        self._home = os.path.join(database.folder.parent, "") if database.folder else ""
         self._follow_home()
 
     def all(self) -> list[Route]:
@@ -38,8 +38,9 @@ class Routes:
 
     def add(self, feed: str, source: str, destination: str, *, one_off: bool) -> None:
         self._db.allow_changes("routes")
-        sql = "INSERT INTO routes (feed, source, destination, one_off, home) VALUES ..."
-        self._db.insert(sql, [(feed, source, destination, int(one_off), self._home)])
+        with self._db.transaction():
+            row = (self._db.next_id("routes"), feed, source, destination, int(one_off), self._home)
+            self._db.insert("INSERT INTO routes VALUES ...", [row])
 
     def move(self, routes: Collection[int], destination: str) -> None:
         self._db.allow_changes("routes")
@@ -51,9 +52,12 @@ class Routes:
         self._db.rows_among("UPDATE routes SET feed = ?, one_off = 0 WHERE id IN (...)", new, among=list(routes))
         if old != new:
             for table in _KEYED_BY_FEED:
-                self._db.rows(f"UPDATE OR IGNORE {table} SET feed = ? WHERE feed = ?", new, old)
+                place = self._db.columns(table).index("feed")
+                rows = self._db.rows(f"SELECT * FROM {table} WHERE feed = ?", old)
                 self._db.rows(f"DELETE FROM {table} WHERE feed = ?", old)
-            self._db.insert("INSERT OR IGNORE INTO former_names VALUES ...", [(new, old)])
+                renamed = [(*row[:place], new, *row[place + 1 :]) for row in rows]
+                self._db.insert(f"INSERT INTO {table} VALUES ... ON CONFLICT DO NOTHING", renamed)
+            self._db.insert("INSERT INTO former_names VALUES ... ON CONFLICT DO NOTHING", [(new, old)])
 
     def former_names(self, feed: str) -> list[str]:
         return [name for (name,) in self._db.rows("SELECT name FROM former_names WHERE feed = ?", feed)]
@@ -72,12 +76,20 @@ class Routes:
 
     def _now_at(self, place: str, old_home: str) -> str:
         beside = self._home + place.removeprefix(old_home)
-        return beside if place.startswith(old_home) and not os.path.isdir(place) and os.path.isdir(beside) else place
+        return (
+            beside
+            if old_home
+            and self._home
+            and place.startswith(old_home)
+            and not os.path.isdir(place)
+            and os.path.isdir(beside)
+            else place
+        )
 
 
 def on_routes(routes: Collection[int]) -> str:
     """Give a term of SQL that chooses these routes' rows."""
-    return f"route IN ({','.join(f'{route:d}' for route in routes)})"
+    return f"route IN ({','.join(f'{route:d}' for route in routes) or 0})"
 
 
 _SELECT = f"SELECT {', '.join(Route.__struct_fields__)} FROM routes"

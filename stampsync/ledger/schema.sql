@@ -1,11 +1,11 @@
--- Format 2. Times are Unix seconds and dates are ISO text. A name that is not UTF-8 is stored as a BLOB.
+-- Format 2. Times are Unix seconds and dates are ISO text. postgres_sql.py has the words that PostgreSQL gets instead.
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     started REAL NOT NULL,
     command TEXT NOT NULL,
-    user TEXT NOT NULL,
+    "user" TEXT NOT NULL,
     host TEXT NOT NULL
 );
 

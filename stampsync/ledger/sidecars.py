@@ -12,9 +12,10 @@ class SidecarUses:
     def add(self, route: int, uses: Sequence[tuple[str, str, str, str]]) -> None:
         """Each is a sidecar's path and version, and the path and identity of the file that it lets go."""
         sql = """INSERT INTO sidecar_uses VALUES ... ON CONFLICT (route, sidecar, source) DO UPDATE
-                 SET used_ns = CASE sidecar_version WHEN excluded.sidecar_version THEN used_ns END,
+                 SET used_ns = CASE sidecar_uses.sidecar_version WHEN excluded.sidecar_version
+                               THEN sidecar_uses.used_ns END,
                      sidecar_version = excluded.sidecar_version, identity = excluded.identity"""
-        self._db.insert(sql, [(route, *use, None) for use in uses])
+        self._db.insert(sql, list({(use[0], use[2]): (route, *use, None) for use in uses}.values()))
 
     def mark_used(self, route: int, sources: Sequence[str], time_ns: int) -> None:
         sql = """UPDATE sidecar_uses INDEXED BY sidecar_uses_by_source SET used_ns = ?

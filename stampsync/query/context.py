@@ -13,7 +13,7 @@ from stampsync.catalog import Catalog, identify_feeds
 from stampsync.config import Choice, Feed, load_config
 from stampsync.ledger import Ledger
 from stampsync.ledger.routes import Route
-from stampsync.plugin import ConfigError, Settings, StampsyncError, Store, explain, redact, suggest
+from stampsync.plugin import ConfigError, Settings, Store, explain, redact, suggest
 from stampsync.rules.dates import Dates
 
 
@@ -24,7 +24,7 @@ class Query:
         self._choice = choice
         self.now = time.time()
         self.config = load_config(choice, plugins=False)
-        self.ledger = ledger = Ledger(self.config.state, read_only=True, patience=self.config.patience)
+        self.ledger = ledger = Ledger(self.config.ledger, read_only=True, patience=self.config.patience)
         self.history = ledger.history
         known = [*self.config.configured, *(feed.name for feed in self.config.feeds)]
         self._check_names([*known, *(route.feed for route in ledger.routes.all())])
@@ -81,11 +81,6 @@ class Query:
             self._catalog(feed).follow_moved_archives()
         self._read_routes()
 
-    def require_ledger(self) -> None:
-        """Otherwise the wrong `--state` would look like a clean history."""
-        if not self.ledger.database.exists:
-            raise StampsyncError(f"there is no ledger at {self.ledger.database.path}; check --state and --config")
-
     def by_destination(self) -> dict[str, list[int]]:
         routes: dict[str, list[int]] = {}
         for route in self.routes:
@@ -106,7 +101,7 @@ class Query:
         return catalog
 
     def _one_off(self, route: Route) -> Feed:
-        config = load_config(Choice(route.source, route.destination, state=self.config.state), plugins=False)
+        config = load_config(Choice(route.source, route.destination, state=self.config.ledger), plugins=False)
         self._closing.callback(config.close)
         return replace(config.feeds[0], name=route.feed)
 

@@ -103,7 +103,7 @@ def open_repairs(
     stop: threading.Event | None = None,
 ) -> Iterator[Repairs]:
     config = load_config(choice)
-    with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
+    with Ledger(config.ledger, read_only=dry_run, patience=config.patience) as ledger:
         run = Run(config, ledger, dry_run=dry_run, command=command, observer=observer, stop=stop)
         with contextlib.closing(run):
             yield Repairs(run)

@@ -10,7 +10,7 @@ NOBODY = 65534
 
 # The interpreter may lie where that user cannot read, so all that a run needs is loaded first.
 AS_NOBODY = f"""
-import os, sys, blake3, difflib, shutil, structlog
+import os, sys, blake3, difflib, encodings.utf_8_sig, shutil, structlog
 import stampsync.cli.once, stampsync.ledger
 from pathlib import Path
 stampsync.ledger.Ledger(Path.cwd() / ".stampsync").database.close()

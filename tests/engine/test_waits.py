@@ -86,7 +86,7 @@ def test_feeds_settle_together_and_each_line_names_its_feed(site):
     waiting = {next(line for line in process.stdout if "to settle" in line)[:3] for _ in range(6)}
     assert waiting == {f"f{number}:" for number in range(6)}
     lines = site.run("once", "-q", "--date", "2024-01-01", "--to", "2024-01-01").out.splitlines()
-    assert sorted(line[:3] for line in lines) == sorted(waiting)
+    assert sorted(line[:3] for line in lines if not line.startswith(" ")) == sorted(waiting)
 
 
 @pytest.mark.parametrize("command", ["once", "watch"])

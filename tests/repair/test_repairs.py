@@ -216,6 +216,9 @@ def test_it_works_beside_a_watcher(stocked):
 
 def test_the_manuals_commands_work_on_the_demo(site):
     assert site.run("demo", "demo").code == 0
+    config = site.home / "demo/stampsync.toml"
+    more = 'retain = "400d"\n[[feed.step]]\ntype = "load"\ntable = "sales"\n'
+    config.write_text(config.read_text().replace("\n# The bank", f"{more}\n# The bank"))
     page = (Path(__file__).parents[2] / "docs/repairs.md").read_text()
     commands = re.findall(r"(?m)^stampsync (.*)$", page)
     assert len(commands) > 8

@@ -12,7 +12,6 @@ from stampsync.engine.context import Run, reading_time
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Recorded
-from stampsync.local.lock import take_turn
 from stampsync.plugin import Event, Source, StampsyncError, Store, Unreachable, checksum_of, explain
 
 
@@ -23,7 +22,7 @@ def lock_source(run: Run, feed: Feed, progress: Progress) -> contextlib.Abstract
         progress.beat(extra_seconds=patience)  # The lock has the better message.
         run.observer.note(f"{feed.name}: waiting for another run on {source.location}")
 
-    return take_turn(source.local_path or source.location, run.stop, on_wait, patience=patience, with_all_under_it=True)
+    return run.ledger.database.lock_source(feed.name, source, run.stop, on_wait)
 
 
 def recover(run: Run, feed: Feed, progress: Progress, *, thoroughly: bool) -> Iterator[tuple[int, Event]]:

@@ -26,10 +26,7 @@ class Mover:
         for module, names in CALLS.items():
             for name in names:
                 monkeypatch.setattr(module, name, self._hooked(name, getattr(module, name)))
-        rows, commit = Database.rows, self._hooked("commit", Database.rows)
-        monkeypatch.setattr(
-            Database, "rows", lambda db, sql, *values: (commit if sql == "COMMIT" else rows)(db, sql, *values)
-        )
+        monkeypatch.setattr(Database, "_commit", self._hooked("commit", Database._commit))
 
     def _hooked(self, name, call):
         def hooked(*arguments, **options):

@@ -269,6 +269,7 @@ def test_a_power_cut_at_any_step_of_a_repair(mover, command):
     stampsync.prune(config=config) if command == "prune" else getattr(stampsync, command)(
         "a.csv", config=config, **options
     )
+    mover.before = None
     before("end", ())
     raw.close()
     assert len(states) > 3
