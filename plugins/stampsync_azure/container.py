@@ -46,7 +46,7 @@ _LONGEST_UPLOAD_SECONDS = 24 * 3600
 
 
 class Container(Bucket):
-    reads_spans = True
+    reads_spans = can_overwrite = True
 
     def __init__(
         self, name: str, connect: Callable[[], tuple[ContainerClient, Shortcut]], delete_snapshots: bool
@@ -102,6 +102,11 @@ class Container(Bucket):
             if data:
                 blocks.add(1, data, md5)
             blocks.commit()
+
+    def overwrite(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
+        with self.client("Put Blob", key, writes=True) as client:
+            blob = client.get_blob_client(key)
+            blob.upload_blob(data, metadata=dict(metadata), overwrite=True, headers=_checked(md5))
 
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
         return _Blocks(self, key, metadata)
@@ -206,10 +211,16 @@ class _Blocks(Upload):
         return bool(reply.get("content_md5") == md5)
 
     def commit(self) -> None:
+        self._join(match_condition=MatchConditions.IfMissing)
+
+    def commit_over(self) -> None:
+        self._join()
+
+    def _join(self, **condition: Any) -> None:
         blocks = [BlobBlock(self._block_id(number)) for number in sorted(self._numbers)]
         with self._container.client("Put Block List", self._key, writes=True) as client:
             blob = client.get_blob_client(self._key)
-            blob.commit_block_list(blocks, metadata=self._metadata, match_condition=MatchConditions.IfMissing)
+            blob.commit_block_list(blocks, metadata=self._metadata, **condition)
 
     def _block_id(self, number: int) -> str:
         return f"{self._series}{number:06}"

@@ -52,7 +52,7 @@ class Terms(Struct):
 
 
 class S3Bucket(Bucket):
-    reads_spans = True
+    reads_spans = can_overwrite = True
 
     def __init__(self, name: str, terms: Terms, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
         self._name, self._terms, self._connect = name, terms, connect
@@ -115,6 +115,10 @@ class S3Bucket(Bucket):
                 self.ask("put_object", Key=key, Body=data, Metadata=_hyphenated(metadata), **arguments)
 
         self.on_condition("IfNoneMatch", "*", partial(send, ContentMD5=_text(md5), **self._encryption))
+
+    def overwrite(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
+        named = _hyphenated(metadata)
+        self.ask("put_object", Key=key, Body=data, Metadata=named, ContentMD5=_text(md5), **self._encryption)
 
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
         # Unfinished uploads are billed until they are aborted, and MinIO finds them only by their exact key.
@@ -204,9 +208,14 @@ class _Multipart(Upload):
         return self._etags[number].strip('"') == md5.hex()
 
     def commit(self) -> None:
+        self._bucket.on_condition("IfNoneMatch", "*", self._join)
+
+    def commit_over(self) -> None:
+        self._join()
+
+    def _join(self, **condition: str) -> None:
         parts = [{"PartNumber": number, "ETag": etag} for number, etag in sorted(self._etags.items())]
-        join = partial(self._bucket.ask, "complete_multipart_upload", **self._address, MultipartUpload={"Parts": parts})
-        self._bucket.on_condition("IfNoneMatch", "*", join)
+        self._bucket.ask("complete_multipart_upload", **self._address, MultipartUpload={"Parts": parts}, **condition)
         self._committed = True
 
     def close(self) -> None:

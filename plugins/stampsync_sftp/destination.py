@@ -54,6 +54,14 @@ class SftpDestination(Destination):
         self._send_small()
         yield from self._session.each(lambda one: self._publish(*one), copies)
 
+    def replace(self, staged: _Copy, path: str) -> bool:
+        try:
+            self._session.run(self._sftp.posix_rename(staged.path, posixpath.join(self._root, path)))
+        except Refused:  # It is an extension, which many servers lack.
+            return False
+        self._flush_later(posixpath.dirname(path))
+        return True
+
     def discard(self, staged: _Copy) -> None:
         if not self._unsent.pop(staged.path, None):
             with contextlib.suppress(Absent):

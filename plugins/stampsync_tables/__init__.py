@@ -1,9 +1,37 @@
-"""The `merge` and `load` steps. Building one only checks its settings; the libraries load when it runs."""
+"""The `merge` and `load` steps, and the `table` check.
 
+Building one only checks its settings; the libraries load when it runs.
+"""
+
+import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from stampsync.plugin import Delivered, Done, Job, Parked, Settings, Step, Steps, hookimpl, needs_extra
-from stampsync_tables.options import LoadOptions, MergeOptions, read_load, read_merge
+from stampsync.plugin import (
+    DATE_FIELDS,
+    Check,
+    Checks,
+    Delivered,
+    Done,
+    Incoming,
+    Job,
+    Parked,
+    Place,
+    Settings,
+    Step,
+    Steps,
+    Store,
+    Unreadable,
+    counted,
+    hookimpl,
+    needs_extra,
+)
+from stampsync_tables.options import LoadOptions, MergeOptions, read_check, read_load, read_merge
+from stampsync_tables.text import Malformed
+from stampsync_tables.withholding import withheld, withholding, withholding_errors
+
+if TYPE_CHECKING:
+    from stampsync_tables.output import Output
 
 
 class Merge(Step):
@@ -11,32 +39,46 @@ class Merge(Step):
 
     def __init__(self, settings: Settings) -> None:
         self.options: MergeOptions = read_merge(settings)
-        self.folder = settings.folder
+        self.folder, self._is_encrypted = settings.folder, settings.encrypted
+        to = self.options.to
+        self._place = Place(to, self.options.options, settings, DATE_FIELDS) if "://" in to else None
         _require("tables", "chardet", "pyarrow", "python_calamine")
 
     def run(self, job: Job) -> Iterator[Done | Parked]:
         from stampsync_tables.merge import merge
 
-        return merge(job, self.options, self.folder)
+        with self._output(job) as output:
+            yield from withholding(merge(job, self.options, output), self._is_encrypted)
 
     def forgotten(self, job: Job) -> Sequence[Delivered]:
-        from stampsync_tables.output import Output
-
-        return job.files if Output(self.folder, self.options.to.format_map(job.values), job).was_deleted() else ()
+        with self._output(job) as output:
+            return job.files if output.was_deleted() else ()
 
     def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
-        from stampsync_tables.output import Output
+        with self._output(job) as output:
+            if not job.files and output.remove():
+                yield Done(files, output.location, 0, 0)
 
-        output = Output(self.folder, self.options.to.format_map(job.values), job)
-        if not job.files and output.remove():
-            yield Done(files, str(output.path), 0, 0)
+    def stores(self) -> Sequence[Store]:
+        return [self._place.store] if self._place else []
+
+    @contextlib.contextmanager
+    def _output(self, job: Job) -> Iterator["Output"]:
+        from stampsync_tables.output import LocalOutput
+        from stampsync_tables.remote_output import RemoteOutput
+
+        if self._place:
+            with contextlib.closing(self._place.store):
+                yield RemoteOutput(self._place, job)
+        else:
+            yield LocalOutput(self.folder, self.options.to.format_map(job.values), job)
 
 
 class Load(Step):
     def __init__(self, settings: Settings) -> None:
         self.options: LoadOptions = read_load(settings)
         self.per_file, self.can_undo = self.options.replace != "table", self.options.replace != "nothing"
-        self.folder = settings.folder
+        self.folder, self._is_encrypted = settings.folder, settings.encrypted
         if self.options.url.startswith("postgresql+psycopg:"):
             _require("postgres", "psycopg")
         _require("tables", "chardet", "pyarrow", "python_calamine", "sqlalchemy")
@@ -44,22 +86,46 @@ class Load(Step):
     def run(self, job: Job) -> Iterator[Done | Parked]:
         from stampsync_tables.load import load
 
-        return load(job, self.options, self.folder)
+        return withholding(load(job, self.options, self.folder), self._is_encrypted)
 
     def forgotten(self, job: Job) -> Sequence[Delivered]:
         from stampsync_tables.load import forgotten
 
-        return forgotten(job, self.options, self.folder)
+        with withholding_errors(self._is_encrypted):
+            return forgotten(job, self.options, self.folder)
 
     def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
         from stampsync_tables.load import withdraw
 
-        return withdraw(job, files, self.options, self.folder)
+        with withholding_errors(self._is_encrypted):
+            yield from withdraw(job, files, self.options, self.folder)
 
     def check(self) -> None:
         from stampsync_tables.load import check
 
         check(self.options, self.folder)
+
+
+class TableCheck(Check):
+    def __init__(self, settings: Settings) -> None:
+        self._options, self._is_encrypted = read_check(settings), settings.encrypted
+        _require("tables", "chardet", "pyarrow", "python_calamine")
+
+    def run(self, file: Incoming) -> str | None:
+        from stampsync_tables.counting import count_rows
+
+        options = self._options
+        with withholding_errors(self._is_encrypted):
+            try:
+                with file.contents(options.members) as members:
+                    rows = count_rows(members, options, file.values)
+            except (Malformed, Unreadable) as error:
+                return withheld(str(error)) if self._is_encrypted else str(error)
+        if rows < options.min_rows:
+            return f"it has {counted(rows, 'row')}, below min_rows of {options.min_rows:,}"
+        if options.max_rows is not None and rows > options.max_rows:
+            return f"it has {counted(rows, 'row')}, above max_rows of {options.max_rows:,}"
+        return None
 
 
 def _require(extra: str, *modules: str) -> None:
@@ -74,3 +140,8 @@ def _require(extra: str, *modules: str) -> None:
 @hookimpl
 def stampsync_steps() -> Steps:
     return {"merge": Merge, "load": Load}
+
+
+@hookimpl
+def stampsync_checks() -> Checks:
+    return {"table": TableCheck}

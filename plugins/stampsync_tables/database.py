@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from stampsync.plugin import StampsyncError, printable, redact
 from stampsync_tables.patience import Stalled, Watchdog, file_holders, server_holders
 from stampsync_tables.text import Malformed
+from stampsync_tables.withholding import Answered
 
 Result = TypeVar("Result")
 
@@ -58,12 +59,14 @@ def connect(url: sa.URL, patience: float, what: str, *, is_lookup: bool = False)
         raise StampsyncError(f"the driver for {url.drivername} is not installed (no module {error.name})") from None
     except (sa.exc.ArgumentError, ValueError) as error:
         raise StampsyncError(f"url: {error}") from None
+    database = None
     try:
         database = Database(engine, patience, what, is_lookup)
         with database.connection:
             yield database
     except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error, Stalled, Refused) as error:
-        raise StampsyncError(f"{describe(url)}: {_reason(error, url)}") from None
+        kind = Answered if database and not isinstance(error, Stalled) else StampsyncError
+        raise kind(f"{describe(url)}: {_reason(error, url)}") from None
 
 
 class Database:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from stampsync.plugin import Absent, Delivered, Member, Parked, Unreadable, open_contents, printable
+from stampsync.plugin import Absent, Delivered, Member, Parked, Unreadable, printable
 from stampsync_tables.options import Options
 from stampsync_tables.sheets import Sheet
 from stampsync_tables.text import Malformed
@@ -32,9 +32,8 @@ class Files(contextlib.ExitStack):
 
     def members(self, file: Delivered) -> list[Member]:
         if file.key not in self._members:
-            name = str(file.values.get("name", ""))
             try:
-                contents = open_contents(self._path(file), name, self.options.members)
+                contents = file.contents(self._path(file), self.options.members)
                 self._members[file.key] = self.enter_context(contents)
             except (Absent, FileNotFoundError):
                 raise Malformed("it is no longer in the archive") from None
@@ -53,10 +52,11 @@ class Files(contextlib.ExitStack):
         return sheets
 
     def stats(self, files: Iterable[Delivered]) -> Iterator[os.stat_result]:
-        """Of those that are still there."""
+        """Of those that are still there. That anyone may read a ciphertext says nothing of its plaintext."""
         for file in files:
             with contextlib.suppress(Absent, FileNotFoundError):
-                yield self._path(file).stat()
+                mode, *rest = self._path(file).stat()
+                yield os.stat_result([mode & ~0o007 if file.decrypter else mode, *rest])
 
     def _path(self, file: Delivered) -> Path:
         if file.key not in self._paths:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from functools import partial
 
 import pyarrow as pa
 
@@ -30,22 +30,23 @@ ARROW_TYPES = {
 }
 
 
-def merge(job: Job, options: MergeOptions, folder: Path) -> Iterator[Done | Parked]:
-    output = Output(folder, options.to.format_map(job.values), job)
+def merge(job: Job, options: MergeOptions, output: Output) -> Iterator[Done | Parked]:
     if output.holds_later_date():
-        yield Done(job.files, str(output.path), 0, 0)
+        yield Done(job.files, output.location, 0, 0)
         return
     with Files(options) as files:
         sheets = yield from files.sheets(job.files)
         try:
             yield from _rebuild(output, sheets, files, options)
         except OSError as error:
-            raise StampsyncError(f"cannot merge into {output.path}: {error.filename or ''} {explain(error)}") from error
+            raise StampsyncError(
+                f"cannot merge into {output.location}: {error.filename or ''} {explain(error)}"
+            ) from error
 
 
 def _rebuild(output: Output, sheets: list[FileSheet], files: Files, options: MergeOptions) -> Iterator[Done | Parked]:
     """A bad file may have shaped the header and left rows behind, so finding any means starting again."""
-    write = _write_parquet if output.path.suffix.lower() == ".parquet" else _write_csv
+    write = _write_parquet if output.location.lower().endswith(".parquet") else _write_csv
     while sheets:
         model = usual_first(sheets)[0]
         odd = {} if options.union else _unlike(model, sheets)
@@ -61,13 +62,15 @@ def _rebuild(output: Output, sheets: list[FileSheet], files: Files, options: Mer
                 sheet.lay_out(layout)
             except Malformed as error:
                 faults[sheet] = error
+        usable = [sheet for sheet in fitting if sheet not in faults]
+        write_all = partial(write, sheets=usable, columns=list(layout.values()), faults=faults)
         with output.draft(_mode(files.stats(files_of(fitting)))) as draft:
-            rows = write(draft, [sheet for sheet in fitting if sheet not in faults], list(layout.values()), faults)
+            rows = write_all(draft)
             if not faults:
-                output.publish(draft)
+                output.publish(draft, write_all)
         if not faults:
             yield from park(odd, ())
-            yield Done(files_of(fitting), str(output.path), rows, rows)
+            yield Done(files_of(fitting), output.location, rows, rows)
             return
         sheets = yield from park(faults, sheets)
 

@@ -1,4 +1,4 @@
-"""The settings of both steps, and every check of them that needs no file and no database."""
+"""The settings of the steps and the check, and every check of them that needs no file and no database."""
 
 import datetime as dt
 import functools
@@ -6,7 +6,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, json, structs
 
@@ -52,6 +52,12 @@ class Options(Struct, frozen=True, kw_only=True):
 
 class MergeOptions(Options, frozen=True, kw_only=True):
     to: str
+    options: dict[str, Any] = {}
+
+
+class CheckOptions(Options, frozen=True, kw_only=True):
+    min_rows: Annotated[int, Meta(ge=0)] = 0
+    max_rows: Annotated[int, Meta(ge=0)] | None = None
 
 
 class LoadOptions(Options, frozen=True, kw_only=True):
@@ -116,10 +122,19 @@ def read_options(settings: Settings, shape: type[Shape]) -> Shape:
 def read_merge(settings: Settings) -> MergeOptions:
     options = read_options(settings, MergeOptions)
     Template(options.to, DATE_FIELDS)
-    if "://" in options.to or options.to.rpartition("/")[2] in ("", ".", ".."):
-        raise ConfigError("to: give the path of a local file, such as curated/sales_{date:%Y%m%d}.csv")
+    if options.options and "://" not in options.to:
+        raise ConfigError("options: a local file takes none")
+    if options.to.rpartition("/")[2] in ("", ".", ".."):
+        raise ConfigError("to: give the path or URL of a file, such as curated/sales_{date:%Y%m%d}.csv")
     if options.to.lower().endswith((".gz", ".zip", ".xls", ".xlsx", ".json", ".tsv")):
         raise ConfigError(f"to: merge writes plain CSV or Parquet, which '{options.to}' does not name")
+    return options
+
+
+def read_check(settings: Settings) -> CheckOptions:
+    options = read_options(settings, CheckOptions)
+    if options.max_rows is not None and options.max_rows < options.min_rows:
+        raise ConfigError("max_rows is below min_rows, so every file would be rejected")
     return options
 
 
@@ -182,7 +197,7 @@ def _check_layout(options: Options) -> None:
 
 def _check_format(name: str, form: str, options: Options) -> None:
     # A load may take the column's type from its table instead.
-    kind = folded(options.types).get(fold(name), "date" if isinstance(options, LoadOptions) else "text")
+    kind = folded(options.types).get(fold(name), "text" if isinstance(options, MergeOptions) else "date")
     if kind not in TIME_TYPES:
         raise ConfigError(f"formats: '{name}' needs one of these in `types`: {', '.join(TIME_TYPES)}")
     sample = dt.datetime(2024, 3, 25, tzinfo=dt.UTC)

@@ -1,11 +1,12 @@
-"""A merged file on disk: replaced whole, and only while it still holds what stampsync wrote there."""
+"""A merged file: replaced whole, and only while it still holds what stampsync wrote there."""
 
 import contextlib
 import datetime as dt
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,34 +27,43 @@ class Note(msgspec.Struct):
 
 
 class Draft(io.BufferedWriter):
-    """Hashes what is written, and starts it on its way to the disk so that the last flush is short."""
+    """Counts and hashes what is written."""
 
-    def __init__(self, path: Path, mode: int) -> None:
-        super().__init__(io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w"))
-        self.hash, self._written, self._sent = xxhash.xxh3_128(), 0, 0
+    def __init__(self, file: io.FileIO) -> None:
+        super().__init__(file)
+        self.hash, self.size = xxhash.xxh3_128(), 0
 
     def write(self, data: Any) -> int:
         self.hash.update(data)
-        self._written += (size := super().write(data))
-        if self._written - self._sent > WRITEBACK_SIZE and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.fileno(), self._sent, self._written - self._sent, os.POSIX_FADV_DONTNEED)
-            self._sent = self._written
+        self.size += (size := super().write(data))
         return size
 
 
-class Output:
-    def __init__(self, folder: Path, to: str, job: Job) -> None:
-        self.path, self.job = folder / Path(to).expanduser(), job
-        # Relative, so that the note still applies when the config, state and outputs move together.
-        self._note_path = job.state / f"{_short_hash(os.path.relpath(self.path, folder))}.json"
+class _DraftOnDisk(Draft):
+    """Starts what is written on its way to the disk, so that the last flush is short."""
+
+    _sent = 0
+
+    def write(self, data: Any) -> int:
+        size = super().write(data)
+        if self.size - self._sent > WRITEBACK_SIZE and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), self._sent, self.size - self._sent, os.POSIX_FADV_DONTNEED)
+            self._sent = self.size
+        return size
+
+
+class Output(ABC):
+    def __init__(self, location: str, name: str, job: Job) -> None:
+        """Its note is kept under `name`."""
+        self.location, self.job, self._key = location, job, _short_hash(name)
         self._note = self._read_note()
 
     def holds_later_date(self) -> bool:
         self._check_owner()
-        return self._note is not None and self.job.is_behind(self._note.date) and self.path.exists()
+        return self._note is not None and self.job.is_behind(self._note.date) and self._exists()
 
     def was_deleted(self) -> bool:
-        return not self.path.exists() and not (self._note and self.job.is_behind(self._note.date))
+        return not self._exists() and not (self._note and self.job.is_behind(self._note.date))
 
     def remove(self) -> bool:
         """Tell whether it was there, as this date's."""
@@ -61,52 +71,90 @@ class Output:
         if self._note is None or self._note.date != self.job.date or (present := self._present_hash()) is None:
             return False
         if present not in self._note.hashes:
-            raise StampsyncError(f"{self.path} is not as stampsync wrote it, so it was left; move it")
-        self.path.unlink()
-        disk.flush_name(self.path)
+            raise StampsyncError(f"{self.location} is not as stampsync wrote it, so it was left; move it")
+        self._unlink()
         return True
+
+    @abstractmethod
+    def draft(self, mode: int) -> contextlib.AbstractContextManager[Draft]: ...
+
+    @abstractmethod
+    def publish(self, draft: Draft, write_again: Callable[[Draft], object]) -> None: ...
+
+    @abstractmethod
+    def _exists(self) -> bool: ...
+
+    @abstractmethod
+    def _unlink(self) -> None: ...
+
+    @abstractmethod
+    def _present_hash(self) -> str | None: ...
+
+    def _next_note(self, draft: Draft, present: str | None) -> bytes:
+        new = draft.hash.hexdigest()
+        # The very bytes that we would write count as ours, which is how an output with no note is recovered.
+        if present not in (None, new, *(self._note.hashes if self._note else ())):
+            advice = "move it, or change `to`"
+            raise StampsyncError(f"{self.location} is not as stampsync wrote it, so it was left; {advice}")
+        return msgspec.json.encode(Note(self.job.feed, self.job.date, [new, present or new]))
+
+    def _save(self, note: bytes) -> None:
+        self.job.notes.put(self._key, note.decode())
+
+    def _read_note(self) -> Note | None:
+        return _decoded(lambda: self.job.notes.get(self._key) or "")
+
+    def _check_owner(self) -> None:
+        job, owner = self.job, self._note.feed if self._note and self._exists() else self.job.feed
+        # A feed that was renamed while its ledger was lost does not know its former name.
+        inherited = owner not in job.other_feeds and any(file.adopted_checksums for file in job.files)
+        if owner != job.feed and owner not in job.former_names and not inherited:
+            raise StampsyncError(f"{self.location} is the merge of feed '{owner}'; remove it, or change `to`")
+
+
+class LocalOutput(Output):
+    def __init__(self, folder: Path, to: str, job: Job) -> None:
+        self.path = folder / Path(to).expanduser()
+        # Relative, so that the note still applies when the config, state and outputs move together.
+        super().__init__(str(self.path), os.path.relpath(self.path, folder), job)
 
     @contextlib.contextmanager
     def draft(self, mode: int) -> Iterator[Draft]:
         disk.make_folder(self.path.parent)
         for feed in (self.job.feed, *self.job.former_names):
             self._draft_path(feed).unlink(missing_ok=True)
+        path = self._draft_path(self.job.feed)
         try:
-            with Draft(self._draft_path(self.job.feed), mode) as draft:
+            with _DraftOnDisk(io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w")) as draft:
                 yield draft
         finally:
-            self._draft_path(self.job.feed).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
-    def publish(self, draft: Draft) -> None:
-        new, present = draft.hash.hexdigest(), self._present_hash()
-        # The very bytes that we would write count as ours, which is how an output with neither note is recovered.
-        if present not in (None, new, *(self._note.hashes if self._note else ())):
-            raise StampsyncError(f"{self.path} is not as stampsync wrote it, so it was left; move it, or change `to`")
-        note = msgspec.json.encode(Note(self.job.feed, self.job.date, [new, present or new]))
+    def publish(self, draft: Draft, write_again: Callable[[Draft], object]) -> None:
+        note = self._next_note(draft, self._present_hash())
         draft.flush()
         with contextlib.suppress(OSError, AttributeError):  # Not every system has extended attributes.
             os.setxattr(draft.fileno(), _ATTRIBUTE, note)
         disk.flush_file(draft.fileno())
-        disk.replace_file(self._note_path, note)
+        self._save(note)
         self._draft_path(self.job.feed).replace(self.path)
         disk.flush_name(self.path)
 
     def _read_note(self) -> Note | None:
-        """The output's own copy comes first: the state folder may have been lost, or restored from an older day."""
-        for read in (self._read_attribute, self._note_path.read_bytes):
-            with contextlib.suppress(OSError, AttributeError, msgspec.DecodeError):
-                return msgspec.json.decode(read(), type=Note)
-        return None
+        """The output's own copy comes first: the ledger may have been lost, or restored from an older day."""
+        of_format_1 = self.job.state / f"{self._key}.json"
+        return (
+            _decoded(lambda: os.getxattr(self.path, _ATTRIBUTE))
+            or super()._read_note()
+            or _decoded(of_format_1.read_bytes)
+        )
 
-    def _read_attribute(self) -> bytes:
-        return os.getxattr(self.path, _ATTRIBUTE)
+    def _exists(self) -> bool:
+        return self.path.exists()
 
-    def _check_owner(self) -> None:
-        job, owner = self.job, self._note.feed if self._note and self.path.exists() else self.job.feed
-        # A feed that was renamed while its ledger was lost does not know its former name.
-        inherited = owner not in job.other_feeds and any(file.adopted_checksums for file in job.files)
-        if owner != job.feed and owner not in job.former_names and not inherited:
-            raise StampsyncError(f"{self.path} is the merge of feed '{owner}'; remove it, or change `to`")
+    def _unlink(self) -> None:
+        self.path.unlink()
+        disk.flush_name(self.path)
 
     def _draft_path(self, feed: str) -> Path:
         """The same name on every run, so that the next one clears what a crash left."""
@@ -119,6 +167,13 @@ class Output:
             return "not a file"
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _decoded(read: Callable[[], bytes | str]) -> Note | None:
+    try:
+        return msgspec.json.decode(read(), type=Note)
+    except (OSError, AttributeError, msgspec.DecodeError):
+        return None
 
 
 def _short_hash(text: str) -> str:

@@ -23,6 +23,7 @@ def plugins(as_json: bool) -> None:
             continue
         offers = [f"{scheme}://" for scheme in plugin.backends]
         offers += [f"step {name}" for name in plugin.steps] + [f"notifier {name}" for name in plugin.notifiers]
+        offers += [f"check {name}" for name in plugin.checks] + plugin.ciphers
         click.echo(printable(f"{plugin.name:10} {plugin.package:20} {', '.join(offers)}"))
         for extra in plugin.missing_extras:
             click.echo(printable(f"{'':10} lacks its extra; in the checkout, run: pip install '.[{extra}]'"))

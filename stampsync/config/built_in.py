@@ -1,7 +1,10 @@
-"""What is built in: the local backend and the `command` step. They register as any plugin does."""
+"""What is built in: the local backend, the `command` and `copy` steps, and the `command` check.
+
+They register as any plugin does.
+"""
 
 from stampsync.local import LocalStore
-from stampsync.plugin import Backends, ConfigError, Settings, Step, Steps, Store, hookimpl
+from stampsync.plugin import Backends, Check, Checks, ConfigError, Settings, Step, Steps, Store, hookimpl
 
 
 @hookimpl
@@ -11,7 +14,12 @@ def stampsync_backends() -> Backends:
 
 @hookimpl
 def stampsync_steps() -> Steps:
-    return {"command": _command_step}
+    return {"command": _command_step, "copy": _copy_step}
+
+
+@hookimpl
+def stampsync_checks() -> Checks:
+    return {"command": _command_check}
 
 
 def _open_folder(url: str, settings: Settings) -> Store:
@@ -25,3 +33,15 @@ def _command_step(settings: Settings) -> Step:
     from stampsync.steps.command import CommandStep
 
     return CommandStep(settings)
+
+
+def _copy_step(settings: Settings) -> Step:
+    from stampsync.steps.copy import CopyStep
+
+    return CopyStep(settings)
+
+
+def _command_check(settings: Settings) -> Check:
+    from stampsync.steps.command import CommandCheck
+
+    return CommandCheck(settings)

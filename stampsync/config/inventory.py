@@ -14,6 +14,8 @@ class Installed(Struct):
     backends: list[str]
     notifiers: list[str]
     steps: list[str]
+    checks: list[str]
+    ciphers: list[str]
     missing_extras: list[str]
     error: str | None
 

@@ -1,10 +1,11 @@
-"""Making a feed's steps, and the notifiers, with their plugins."""
+"""Making a feed's checks and steps, and the notifiers, with their plugins."""
 
 import contextlib
+import graphlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +13,12 @@ from msgspec.structs import replace
 from stampsync.config.document import Environment
 from stampsync.config.model import Channel, Feed
 from stampsync.config.places import splits
-from stampsync.config.registry import Registry, UnloadedStep
+from stampsync.config.registry import Kind, Registry, UnloadedStep
 from stampsync.config.settings import NotifySettings
-from stampsync.config.steps import Contents, ContentSettings, FeedStep, StepSettings, Table
+from stampsync.config.steps import CheckSettings, Contents, ContentSettings, FeedCheck, FeedStep, StepSettings, Table
 from stampsync.config.values import listed, within
 from stampsync.local.lock import short_id
-from stampsync.plugin import ConfigError, PluginError, Settings, Step, to_json
+from stampsync.plugin import ConfigError, PluginError, Settings, Store, suggest, to_json
 
 Shape = TypeVar("Shape", bound=Struct)
 
@@ -37,6 +38,7 @@ class Plugins(Struct, kw_only=True):
             with within(f"feed '{feed.name}'"):
                 built.append(self._with_steps(feed, table))
                 archives.setdefault(self._spelt(table["destination"]), []).append(feed.name)
+        _check_wait_for(built)
         for feed in built:
             for output in filter(None, (step.output for step in feed.steps)):
                 for folder, path in splits(output):
@@ -60,25 +62,55 @@ class Plugins(Struct, kw_only=True):
 
     def _with_steps(self, feed: Feed, feed_table: Table) -> Feed:
         given = _common(feed_table, ContentSettings)
-        contents = Contents(listed(given.members), self.environment.fill(given.table, secret=False))
-        steps, broken = list[FeedStep](), feed.broken
+        contents = Contents(
+            listed(given.members), self.environment.fill(given.table, secret=False), given.decrypt is not None
+        )
+        steps, checks, broken = list[FeedStep](), list[FeedCheck](), [feed.broken] if feed.broken else []
+
+        def make(kind: Kind, name: str, table: Table, shape: type[Struct]) -> Any:
+            """Give None if its plugin is broken, or is not wanted."""
+            try:
+                if self.are_wanted:
+                    return self.registry.make(kind, name, self._for_feed(self._own(table, shape), feed, contents))
+            except PluginError as error:
+                broken.append(str(error))
+            return None
+
+        with within("decrypt"):
+            decrypter = None if given.decrypt is None else make("ciphers", "decrypt", given.decrypt, Struct)
+        for number, table in enumerate(given.check, start=1):
+            with within(f"check {number}"):
+                its = _common(table, CheckSettings)
+                if check := make("checks", its.type, table, CheckSettings):
+                    checks.append(FeedCheck(_unique(its.name or its.type, [one.name for one in checks]), check))
         for number, table in enumerate(given.step, start=1):
             with within(f"step {number}"):
                 shape = _common(table, StepSettings)
-                step: Step = UnloadedStep()
-                if shape.when == "complete" and not feed.roster:
+                if (complete := shape.when == "complete") and not feed.roster:
                     raise ConfigError('when = "complete" needs `expect` on the feed')
-                try:
-                    if self.are_wanted:
-                        own = self._own(table, StepSettings)
-                        own = replace(own, fields=feed.selection.fields, members=contents.members, table=contents.table)
-                        step = self.registry.make("steps", shape.type, own)
-                except PluginError as error:
-                    broken = broken or str(error)
+                step = make("steps", shape.type, table, StepSettings) or UnloadedStep()
                 name, key = _unique(shape.name or shape.type, [step.name for step in steps]), _step_key(table, contents)
-                complete = shape.when == "complete"
-                steps.append(FeedStep(name, shape.type, key, complete, step, str(table), self._output(table)))
-        return replace(feed, contents=contents, steps=steps, broken=broken)
+                output, wait_for = self._output(table), listed(shape.wait_for)
+                steps.append(FeedStep(name, shape.type, key, complete, step, str(table), output, wait_for))
+        text = str([given.check, given.decrypt, given.members, given.table]) if given.check or decrypter else ""
+        contents = replace(contents, decrypter=decrypter, checks=checks, checks_text=text)
+        return replace(feed, contents=contents, steps=steps, broken=next(iter(broken), None))
+
+    def _for_feed(self, settings: Settings, feed: Feed, contents: Contents) -> Settings:
+        return replace(
+            settings,
+            fields=feed.selection.fields,
+            members=contents.members,
+            table=contents.table,
+            encrypted=contents.is_encrypted,
+            open_store=self._open_store,
+            open_encrypter=lambda keys: self.registry.make("ciphers", "encrypt_to", Settings(keys, self.folder)),
+        )
+
+    def _open_store(self, place: str, options: Mapping[str, Any]) -> Store:
+        return self.registry.store(
+            place, Settings(options, self.folder, role="destination", state=self.state / "stores")
+        )
 
     def _spelt(self, place: str) -> str:
         """Give a path or URL in full, as the config spells it."""
@@ -88,7 +120,7 @@ class Plugins(Struct, kw_only=True):
     def _output(self, table: Table) -> str | None:
         with contextlib.suppress(ConfigError):  # `status` runs without the steps' variables.
             if isinstance(to := table.get("to"), str):
-                return self._spelt(to)
+                return self._spelt(to + "{name}" * to.endswith("/"))
         return None
 
     def _own(self, table: Table, shape: type[Struct]) -> Settings:
@@ -104,9 +136,22 @@ def _common(table: Table, shape: type[Shape]) -> Shape:
 
 def _step_key(table: Table, contents: Contents) -> str:
     """It is stored. A feed's way of reading counts only where it is set, and never for a command, which reads none."""
-    reading = {"feed.members": contents.members, "feed.table": contents.table} if table["type"] != "command" else {}
-    items = [item for item in table.items() if item[0] != "name"] + [item for item in reading.items() if item[1]]
+    reading = {"feed.members": contents.members, "feed.table": contents.table, "feed.decrypt": contents.is_encrypted}
+    items = [item for item in table.items() if item[0] not in ("name", "wait_for")]
+    items += [item for item in reading.items() if item[1] and table["type"] != "command"]
     return short_id(to_json(sorted(items)).decode())
+
+
+def _check_wait_for(feeds: Sequence[Feed]) -> None:
+    awaited = {feed.name: [name for step in feed.steps for name in step.wait_for] for feed in feeds}
+    for feed, names in awaited.items():
+        for name in (name for name in names if name not in awaited):
+            raise ConfigError(f"feed '{feed}': wait_for: there is no feed '{name}'; {suggest(name, awaited)}")
+    try:
+        graphlib.TopologicalSorter(awaited).prepare()
+    except graphlib.CycleError as error:
+        circle = " waits for ".join(f"'{name}'" for name in reversed(error.args[1]))
+        raise ConfigError(f"wait_for: feed {circle}, so none of them could ever be complete") from None
 
 
 def _unique(name: str, taken: Collection[str]) -> str:

@@ -27,8 +27,8 @@ from stampsync.plugin import (
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-Kind = Literal["backends", "notifiers", "steps"]
-KINDS: tuple[Kind, ...] = ("backends", "notifiers", "steps")
+Kind = Literal["backends", "notifiers", "steps", "checks", "ciphers"]
+KINDS: tuple[Kind, ...] = ("backends", "notifiers", "steps", "checks", "ciphers")
 BUILT_IN = "local"
 
 
@@ -92,6 +92,8 @@ class Registry:
             broken += [f"plugin '{plugin.name}' is broken: {plugin.error}"] if plugin.error else []
         if broken:
             raise PluginError(f"no plugin that loads provides '{name}', and {'; '.join(broken)}")
+        if kind == "ciphers":
+            raise PluginError(f"no plugin provides `{name}`; in the stampsync checkout, run: pip install '.[pgp]'")
         raise ConfigError(f"unknown {'URL scheme' if kind == 'backends' else 'type'} '{name}'; {suggest(name, known)}")
 
     def _register(self, name: str, load: Callable[[], object]) -> Plugin:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
@@ -24,19 +25,33 @@ def run_once(run: Run) -> Iterator[Event | Summary]:
     tally, threads = Tally(run), FeedThreads(run.stop)
     notices = [Notices(run, channel) for channel in run.config.channels]
     feeds = {Progress(run.config.patience): feed for feed in run.config.feeds}
+    ended = {feed.name: threading.Event() for feed in run.config.feeds}
 
     def notify(feed: Feed | None) -> Iterator[Event]:
         for channel in notices:
             yield from channel.send(feed.name if feed else None)
 
     def run_feed(feed: Feed, progress: Progress) -> Iterator[Event]:
-        yield from Turn(run, feed, Memory(run, feed), progress)
-        yield from notify(feed)
-        if feed.steps and not feed.broken:
-            yield from Steps(run, feed, progress)
+        try:
+            yield from Turn(run, feed, Memory(run, feed), progress)
             yield from notify(feed)
+            if feed.steps and not feed.broken:
+                await_others(feed)
+                yield from Steps(run, feed, progress)
+                ended[feed.name].set()
+                yield from notify(feed)
+        finally:
+            ended[feed.name].set()
+
+    def await_others(feed: Feed) -> None:
+        """The feeds in `wait_for` may become complete in this very run. Each ends, or is given up as stalled."""
+        for name in (name for step in feed.steps for name in step.wait_for if name in ended):
+            while not ended[name].wait(0.2):
+                if run.stop.is_set():
+                    raise Stopped("the run was stopped")
 
     def give_up(progress: Progress) -> None:
+        ended[feeds[progress].name].set()
         events = itertools.chain(report_stall(run, feeds[progress], progress), notify(feeds[progress]))
         threads.start(events, Progress(run.config.patience))
 

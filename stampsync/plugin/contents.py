@@ -24,7 +24,7 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 from msgspec import Struct
 
-from stampsync.plugin.errors import StampsyncError
+from stampsync.plugin.errors import Unreadable
 from stampsync.plugin.reopening import Reopening
 from stampsync.plugin.text import printable
 
@@ -44,10 +44,6 @@ _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _LITTER = re.compile(r"(^|/)(\.|~\$|__macosx/|(thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
 _DAMAGE: Any = (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error, IsalError, lzma.LZMAError)
 _BOMB = f"it unpacks to over {ANY_RATIO_UP_TO >> 20} MiB and over {MAX_RATIO} times its size, which is the limit"
-
-
-class Unreadable(StampsyncError):
-    """The file is damaged or past a limit, so trying again would not help."""
 
 
 class Member(Struct, frozen=True):

@@ -36,6 +36,10 @@ class NameTaken(StampsyncError):
     """A final name is in use, and was left as it is."""
 
 
+class Unreadable(StampsyncError):
+    """The file is damaged or past a limit, so trying again would not help."""
+
+
 def explain(error: BaseException) -> str:
     """Say what went wrong in one line, without Python's wrapping."""
     if isinstance(error, StampsyncError):

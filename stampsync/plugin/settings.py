@@ -2,13 +2,15 @@
 
 import re
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import msgspec
 
-from stampsync.plugin.errors import ConfigError
+from stampsync.plugin.ciphers import Encrypter
+from stampsync.plugin.errors import ConfigError, PluginError
+from stampsync.plugin.storage import Store
 from stampsync.plugin.text import suggest
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
@@ -21,6 +23,10 @@ for _power, _prefix in enumerate("kmgt", start=1):
     _BYTES |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
 
 
+def _no_plugins(*_: object) -> NoReturn:
+    raise PluginError("these settings come from no config, so they lead to no other plugin")
+
+
 class Settings(msgspec.Struct, frozen=True):
     """What a plugin's factory is given."""
 
@@ -29,17 +35,23 @@ class Settings(msgspec.Struct, frozen=True):
     folder: Path = Path()
     """The folder that relative paths start from."""
     fields: Collection[str] = ()
-    """For a step: the fields that its feed's patterns capture."""
+    """For a step or a check: the fields that its feed's patterns capture."""
     role: Literal["source", "destination", ""] = ""
     """For a backend: what the store is for."""
     state: Path | None = None
     """For a backend: a folder beside the ledger, for what it has learned of a server. It may not exist yet."""
     members: Collection[str] = ()
-    """For a step: its feed's `members`, the globs that choose among a zip's files."""
+    """For a step or a check: its feed's `members`, the globs that choose among a zip's files."""
     table: Mapping[str, Any] = {}
-    """For a step: its feed's `[feed.table]`."""
+    """For a step or a check: its feed's `[feed.table]`."""
     other_keys: Collection[str] = ()
     """Keys of the same table that stampsync reads itself; they are suggested for a misspelt one."""
+    encrypted: bool = False
+    """For a step or a check: its feed has `decrypt`, so no message may quote a file's contents."""
+    open_store: Callable[[str, Mapping[str, Any]], Store] = _no_plugins
+    """For a step or a check: gives the store at a path or URL, with options as in `destination_options`. No I/O."""
+    open_encrypter: Callable[[Mapping[str, Any]], Encrypter] = _no_plugins
+    """For a step: gives what encrypts under these `encrypt_to`, `sign_with` and `armor`."""
 
     def read(self, shape: type[Shape]) -> Shape:
         """Check the values against a struct."""

@@ -2,11 +2,20 @@
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from stampsync.plugin.ciphers import Decrypter, contents_of
+from stampsync.plugin.errors import PluginError
+from stampsync.plugin.sending import Sender
+from stampsync.plugin.storage import Store
+
+if TYPE_CHECKING:
+    from stampsync.plugin.contents import Member
 
 DATE_FIELDS = ("feed", "date", "now")
 """What `Job.values` holds."""
@@ -35,6 +44,29 @@ class Delivered(Struct, frozen=True):
     """Of those of its versions, this one or earlier, that were found in the archive."""
     replaces: Collection[str] = ()
     """Other keys that its earlier versions went by."""
+    decrypter: Decrypter | None = None
+
+    def contents(self, fetched: Path, members: Collection[str] = ()) -> AbstractContextManager[list["Member"]]:
+        """Open what `fetch` gave, decrypted and unpacked. Raise `Unreadable` before any byte of a bad message."""
+        return contents_of(fetched, str(self.values.get("name", "")), self.decrypter, members)
+
+
+class Notes:
+    """Text that the steps of one type keep for themselves. A run's are in the ledger; these are in memory."""
+
+    def __init__(self) -> None:
+        self._notes: dict[str, str | None] = {}
+
+    def get(self, key: str) -> str | None:
+        return self._notes.get(key)
+
+    def put(self, key: str, note: str | None) -> None:
+        """It is durable when this returns. None deletes it."""
+        self._notes[key] = note
+
+
+def _no_sender(store: Store) -> NoReturn:
+    raise PluginError("this job comes from no run, so it cannot send")
 
 
 class Job(Struct, frozen=True):
@@ -47,7 +79,7 @@ class Job(Struct, frozen=True):
     values: Mapping[str, object]
     """For templates. `now` is the time of the date's latest delivery."""
     state: Path
-    """A folder, beside the ledger, in which steps of this type may keep notes. It may not exist yet."""
+    """A folder on this machine for steps of this type. It may not exist yet. What must last goes in `notes`."""
     former_names: Collection[str] = ()
     """What the feed was called before. A step's own records may still be under these."""
     other_feeds: Collection[str] = ()
@@ -58,6 +90,11 @@ class Job(Struct, frozen=True):
     """Seconds to wait for a lock, or for a server that makes no progress."""
     again: bool = False
     """Someone has asked for the work to be done anew, even where the step's own records have it as done."""
+    notes: Notes = field(default_factory=Notes)
+    sender: Callable[[Store], AbstractContextManager[Sender]] = _no_sender
+    """Begins writing to a store, and closes it afterwards."""
+    held: set[str] = set()
+    """Shared by the step's jobs of one turn, which come oldest first: outputs that an earlier file still waits for."""
 
     def is_behind(self, other: dt.date) -> bool:
         """For an output that holds only the newest date: tell whether `other` is newer than this one."""
@@ -82,6 +119,13 @@ class Parked(Struct, frozen=True):
     reason: str
 
 
+class Waiting(Struct, frozen=True):
+    """The step cannot take this file yet, through nobody's fault. It is offered again in the next turn."""
+
+    file: Delivered
+    reason: str
+
+
 class Step(ABC):
     per_file: bool = False
     """True if it takes each file by itself. It then runs even while the date's other files are in doubt."""
@@ -91,7 +135,7 @@ class Step(ABC):
     """False if `rerun` must repeat it only when it is named."""
 
     @abstractmethod
-    def run(self, job: Job) -> Iterator[Done | Parked]:
+    def run(self, job: Job) -> Iterator[Done | Parked | Waiting]:
         """Yield results as they become true; raise for a passing fault, and the rest is offered again.
 
         A crash can come between the work and its record, so doing a file twice must be harmless.
@@ -108,5 +152,10 @@ class Step(ABC):
         """Take out what came from these files, which cannot be fetched. `job.files` has those that are left, if any."""
         return iter(())
 
-    def check(self) -> None:
-        """Raise if the step could not run now. Change nothing."""
+    def stores(self) -> Sequence[Store]:
+        """List the stores that it writes to, for `stampsync check` to try."""
+        return ()
+
+    def check(self) -> Iterable[str] | None:
+        """Raise if the step could not run now, and give any warnings. Change nothing."""
+        return None

@@ -113,6 +113,13 @@ class Destination(ABC):
         """Override it to overlap round trips."""
         return (partial(self.publish, staged, path) for staged, path in copies)
 
+    def replace(self, staged: Any, path: str) -> bool:
+        """After `NameTaken`, for a step's output: show the copy in place of the file at `path`, in one step.
+
+        Return False if the store cannot. The file is then removed, and `publish` is called again.
+        """
+        return False
+
     @abstractmethod
     def discard(self, staged: Any) -> None:
         """Drop a staged copy that will not be published."""

@@ -1,5 +1,6 @@
 """Trying all that a config names, without moving anything."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -47,8 +48,17 @@ def check_all(config: Config) -> Iterator[Check]:
             yield from attempt("match", feed.name, partial(check_no_file_is_shared, feed))
         for target in feed.targets:
             yield from attempt(f"destination {target.location}", feed.name, partial(_check_target, target))
+        if decrypter := feed.contents.decrypter:
+            yield from attempt("decrypt", feed.name, decrypter.check)
+        for one in feed.contents.checks:
+            yield from attempt(f"check {one.name}", feed.name, one.check.check)
         for step in feed.steps:
             yield from attempt(f"step {step.name}", feed.name, step.step.check)
+            for store in step.step.stores():
+                with contextlib.closing(store):
+                    yield from attempt(
+                        f"step {step.name} to {store.location}", feed.name, partial(_check_target, store)
+                    )
     for channel in config.channels:
         yield from attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
 

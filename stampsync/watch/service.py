@@ -11,7 +11,10 @@ from stampsync.engine.context import Run
 from stampsync.engine.run import report_stall
 from stampsync.engine.waits import Progress
 from stampsync.plugin import Event
-from stampsync.watch.loops import FeedLoop, Loop, Report, join_all
+from stampsync.watch.loops import FeedLoop, Loop, Report, Task, join_all
+from stampsync.watch.schedule import Backoff
+
+_LONGEST_PAUSE = 10.0
 
 
 class Service:
@@ -22,10 +25,16 @@ class Service:
         notifiers = [Loop(channel.name, run, _notices_of(run, channel), report) for channel in run.config.channels]
         self._loops, self._report = list(notifiers), _then_wake(report, notifiers)
         self._feeds: dict[Loop, Feed] = {}
+        steps: dict[str, Loop] = {}
+        waiters: dict[str, list[Loop]] = {feed.name: [] for feed in run.config.feeds}
+        for feed in (feed for feed in run.config.feeds if feed.steps):
+            steps[feed.name] = _StepsLoop(run, feed, _then_wake(report, notifiers, waiters[feed.name]))
+            for name in waiters.keys() & {name for step in feed.steps for name in step.wait_for}:
+                waiters[name].append(steps[feed.name])
         for feed in run.config.feeds:
-            steps = [Loop(feed.name, run, _steps_of(run, feed), _then_wake(report, notifiers))] if feed.steps else []
-            mover = FeedLoop(run, feed, _then_wake(report, steps + notifiers), poll=poll, rescan=rescan)
-            self._feeds |= dict.fromkeys([*steps, mover], feed)
+            own = [steps[feed.name]] if feed.steps else []
+            report_moves = _then_wake(report, own, notifiers, waiters[feed.name])
+            self._feeds |= dict.fromkeys([*own, FeedLoop(run, feed, report_moves, poll=poll, rescan=rescan)], feed)
         self._loops += self._feeds
         for loop in self._loops:
             loop.start()
@@ -45,13 +54,24 @@ def _notices_of(run: Run, channel: Channel) -> Callable[[Progress], Notices]:
     return lambda progress: Notices(run, channel)
 
 
-def _steps_of(run: Run, feed: Feed) -> Callable[[Progress], Steps]:
-    """The settings can only have changed before the first turn."""
-    turns = itertools.count()
-    return lambda progress: Steps(run, feed, progress, catch_up=next(turns) == 0)
+class _StepsLoop(Loop):
+    """No event tells that a partner has taken a file, so while a step waits it is asked again, ever more slowly."""
+
+    def __init__(self, run: Run, feed: Feed, report: Report) -> None:
+        turns = itertools.count()  # The settings can only have changed before the first.
+        super().__init__(feed.name, run, lambda progress: Steps(run, feed, progress, catch_up=next(turns) == 0), report)
+        self._pause = Backoff(longest=_LONGEST_PAUSE)
+
+    def _attempt(self, task: Task) -> bool:
+        failed = super()._attempt(task)
+        if isinstance(task, Steps) and task.waiting:
+            self.schedule.look("", self._pause.delay())
+        else:
+            self._pause.reset()
+        return failed
 
 
-def _then_wake(report: Report, followers: Sequence[Loop]) -> Report:
+def _then_wake(report: Report, *followers: Sequence[Loop]) -> Report:
     def watched(events: Iterable[Event]) -> Iterator[Event]:
         anything = False
         try:
@@ -59,7 +79,7 @@ def _then_wake(report: Report, followers: Sequence[Loop]) -> Report:
                 anything = True
                 yield event
         finally:
-            for follower in followers if anything else ():
+            for follower in itertools.chain(*followers) if anything else ():
                 follower.schedule.look()
 
     return lambda events: report(watched(events))

@@ -13,9 +13,11 @@ from stampsync.catalog.files import current_files
 from stampsync.catalog.locations import located
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
+from stampsync.engine.after.sending import open_sender
 from stampsync.engine.context import Run
+from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Recorded
-from stampsync.plugin import Delivered, Job, Store
+from stampsync.plugin import Delivered, Job, Notes, Store
 from stampsync.rules.names import name_values
 
 
@@ -23,6 +25,7 @@ class Jobs:
     def __init__(self, run: Run, feed: Feed) -> None:
         self._run, self._feed, self._catalog = run, feed, run.catalog(feed)
         self._rank = cache(self._find_rank)
+        self._held: dict[str, set[str]] = {}
 
     def job(self, step: FeedStep, day: Day, files: Sequence[Delivered], *, again: bool = False) -> Job:
         config, feed = self._run.config, self._feed
@@ -39,6 +42,9 @@ class Jobs:
             rank=self._rank,
             patience=config.patience,
             again=again,
+            notes=_LedgerNotes(self._run.ledger, f"step {step.type}"),
+            sender=partial(open_sender, self._run, feed, step.type, day.date),
+            held=self._held.setdefault(step.name, set()),
         )
 
     def describe(self, day: Day) -> dict[int, Delivered]:
@@ -69,6 +75,7 @@ class Jobs:
             adopted=row.outcome == "adopted",
             adopted_checksums={one.checksum for one in file.versions if one.outcome != "delivered"},
             replaces=file.aliases - keys,
+            decrypter=feed.contents.decrypter,
         )
 
     def _find_rank(self, date: dt.date) -> tuple[dt.date, float, bool]:
@@ -79,6 +86,17 @@ class Jobs:
         delivered = max((file.current.time for file in files), default=0)
         delivered = 0 if delivered > self._run.clock() + 300 else delivered  # A run's clock was ahead.
         return date if has_come else calendar.today(delivered), delivered, has_come
+
+
+class _LedgerNotes(Notes):
+    def __init__(self, ledger: Ledger, scope: str) -> None:
+        self._ledger, self._scope = ledger, scope
+
+    def get(self, key: str) -> str | None:
+        return self._ledger.notes.get(self._scope, key)
+
+    def put(self, key: str, note: str | None) -> None:
+        self._ledger.notes.put(self._scope, key, note)
 
 
 @contextlib.contextmanager

@@ -5,39 +5,33 @@ from collections.abc import Collection, Generator, Iterator
 
 from msgspec.structs import replace
 
-from stampsync.catalog import Catalog, Day
+from stampsync.catalog import Day
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
+from stampsync.engine.after.gates import awaited_feeds, is_held_back, untaken
 from stampsync.engine.after.jobs import Jobs
-from stampsync.engine.after.roster import absent_keys
 from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
 from stampsync.engine.waits import Progress
-from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Recorded
 from stampsync.local.lock import Stopped
-from stampsync.plugin import Delivered, Done, Event, Job, LedgerError, StampsyncError, explain, printable, redact
+from stampsync.plugin import (
+    Delivered,
+    Done,
+    Event,
+    Job,
+    LedgerError,
+    StampsyncError,
+    Waiting,
+    explain,
+    printable,
+    redact,
+)
 from stampsync.rules.dates import days
 
+__all__ = ["Steps", "is_held_back", "untaken"]
+
 _ALL_STEPS = "steps"
-
-
-def untaken(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> list[int]:
-    """List the rows that a step has not done, parked ones too. A withdrawal that it has not heard of is negative."""
-    results = ledger.steps.of(catalog.feed.name, step.key, day.date)
-    rows = [*(file.current.id for file in day.unpruned), *(-row.id for row in catalog.withdrawn(day.date))]
-    return [row for row in rows if results.get(row, "not offered") is not None]
-
-
-def is_held_back(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> bool:
-    """With `when = "complete"`, a step waits for the roster, and for the steps before it."""
-    feed = catalog.feed
-    if not step.when_complete:
-        return False
-    before = feed.steps[: feed.steps.index(step)]
-    return bool(absent_keys(ledger, feed, day.date, day.files)) or any(
-        untaken(ledger, catalog, one, day) for one in before
-    )
 
 
 class Steps:
@@ -50,6 +44,8 @@ class Steps:
         self._again = again
         self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
         self.must_retry = False
+        self.waiting: set[dt.date] = set()
+        """Dates on which a step waits for a partner, or for another feed."""
 
     def __iter__(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
@@ -104,9 +100,10 @@ class Steps:
             for step in feed.steps if files or day.unreadable or withdrawn else ():
                 retry |= yield from self._step(step, day, files, withdrawn)
         self.must_retry |= retry
-        if retry and due is None:
+        stays_due = retry or day.date in self.waiting
+        if stays_due and due is None:
             follow_ups.add(feed.name, "steps", [str(day.date)], 0)
-        elif due is not None and not (retry or run.dry_run or run.stop.is_set()):
+        elif due is not None and not (stays_due or run.dry_run or run.stop.is_set()):
             follow_ups.finish(feed.name, "steps", day.date, due)
 
     def _step(
@@ -122,7 +119,10 @@ class Steps:
             if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, run.catalog(self._feed), step, day)):
                 offered = self._offer(step, day, files, results)
                 if any(file.new for file in offered.values()) or (day.unreadable and not files):
-                    yield from self._run_step(step, day, offered, parked)
+                    if reason := awaited_feeds(run, step, day.date):
+                        yield from self._report_waiting(step, day.date, reason)
+                    else:
+                        yield from self._run_step(step, day, offered, parked)
         except LedgerError:
             raise
         except Exception as error:
@@ -182,6 +182,10 @@ class Steps:
             {file.key: row for row, file in offered.items()},
         )
         for result in step.step.run(job):
+            if isinstance(result, Waiting):
+                if rows[result.file.key] not in parked:
+                    yield from self._report_waiting(step, day.date, result.reason, result.file.location)
+                continue
             if isinstance(result, Done):
                 files, reason = result.files, None
                 events = [] if result.skipped else [self._done(step, job, result)]
@@ -219,6 +223,15 @@ class Steps:
         event = self._failure(step, date, reason, file.location)
         self._problems.report(f"{step.name}: {file.location}", event, is_news=is_news)
         return event
+
+    def _report_waiting(self, step: FeedStep, date: dt.date, reason: str, source: str | None = None) -> Iterator[Event]:
+        """Under `--strict` it also counts as parked: the step has not taken the file, so the run is not green."""
+        self.waiting.add(date)
+        event = self._run.event("waiting", self._feed.name, step=step.name, date=date, source=source, reason=reason)
+        if self._problems.report(f"{step.name}: {source or date}", event):
+            yield event
+        if self._run.is_strict:
+            yield replace(event, event="parked")
 
     def _failure(self, step: FeedStep, date: dt.date, why: str | Exception, source: str | None = None) -> Event:
         return self._run.event("failed", self._feed.name, step=step.name, date=date, source=source, reason=why)

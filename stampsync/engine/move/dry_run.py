@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from stampsync.engine.move import formats, versions
 from stampsync.engine.move.moves import RECORDED, Move, Result, result_of
@@ -91,4 +91,7 @@ class DryRun:
         if not version.is_stored:
             self._archive.add(version.path, move.entry)
         self._recorder.catalog.pretend(Recorded(**asdict(arrival), route=self._recorder.id))
+        unrun = self._recorder.feed.contents.check_names
+        if unrun and not (version.is_stored or arrival.reason):
+            return replace(arrival, reason=f"if it passes the checks that a dry run does not run: {', '.join(unrun)}")
         return arrival

@@ -9,9 +9,37 @@ from stampsync.engine.move.notes import SourceNotes
 from stampsync.engine.move.settling import Settling
 
 
+class _Verdicts(SourceNotes):
+    """Why files' contents were rejected. A verdict also falls when the feed's checks change."""
+
+    def __init__(self, run: Run, feed: Feed) -> None:
+        super().__init__(run, feed.name, "contents")
+        self._contents = feed.contents
+        self._checks: str | None = None
+
+    def get(self, path: str, version: str) -> str | None:
+        return super().get(path, version + self._checks_version())
+
+    def put(self, path: str, version: str, note: str) -> None:
+        super().put(path, version + self._checks_version(), note)
+
+    def save(self, *, after_full_pass: bool) -> None:
+        super().save(after_full_pass=after_full_pass)
+        self._checks = None
+
+    def _checks_version(self) -> str:
+        """It is read once in a pass and before any check, so that an old key's verdict never counts as a new one's."""
+        if self._checks is None:
+            self._checks = self._contents.checks_version()
+        return self._checks
+
+
 class Memory:
     def __init__(self, run: Run, feed: Feed) -> None:
-        self._notes = [SourceNotes(run, feed.name, kind) for kind in ("first seen", "checksum", "contents")]
+        self._notes = [
+            *(SourceNotes(run, feed.name, kind) for kind in ("first seen", "checksum")),
+            _Verdicts(run, feed),
+        ]
         first_seen, self.bad_checksums, self.bad_contents = self._notes
         self.settling = Settling(feed.settle, first_seen)
         self.strays: Sequence[str] = ()

@@ -23,6 +23,8 @@ class Route(Struct, frozen=True):
     keep_source: bool
     adds: bool
     check_format: bool
+    if_taken: Literal["version", "wait", "replace"] = "version"
+    """What a name that is in use leads to. Only a step's output waits or replaces."""
 
 
 class Past(Struct, array_like=True, frozen=True, gc=False):
@@ -88,8 +90,8 @@ class Move(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Result(Struct, array_like=True, frozen=True, gc=False):
-    outcome: Literal["recorded", "unchanged", "finished", "gone", "waiting", "rejected", "failed"]
-    """`finished`: only the removal was left to do."""
+    outcome: Literal["recorded", "unchanged", "finished", "gone", "waiting", "rejected", "failed", "taken"]
+    """`finished`: only the removal was left to do. `taken`: the name of a step's output is in use."""
     reason: str | None = None
     stays: Literal["waiting", "failed", ""] = ""
     """Set, with the reason, if the file was dealt with and yet its source could not be removed."""

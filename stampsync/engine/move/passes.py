@@ -90,7 +90,12 @@ class Pass:
             return [DryRun(recorder) for recorder in self._recorders]
         locks = stack.enter_context(lock_source(run, self._feed, self._progress))
         stack.callback(self._sweep_if_used)
-        return [stack.enter_context(Pool(recorder, locks)) for recorder in self._recorders]
+        checks = None
+        if self._feed.contents.check_names:
+            from stampsync.engine.move.checks import Checks
+
+            checks = Checks(run, self._feed)
+        return [stack.enter_context(Pool(recorder, locks, checks)) for recorder in self._recorders]
 
     def _recover(self) -> Iterator[Event]:
         """Finish what a crash left."""

@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -16,7 +16,11 @@ from stampsync.engine.move.worker import Worker
 from stampsync.ledger.arrivals import Arrival
 from stampsync.local import LocalStore
 
+if TYPE_CHECKING:
+    from stampsync.engine.move.checks import Checks
+
 _LONGEST_GATHERING = 1.0
+_MOST_CHECKED = 32
 _WORTH_A_PROCESS = 500
 """Files in a batch."""
 
@@ -34,14 +38,15 @@ class Batch(Struct, frozen=True):
 class Pool:
     """`send` and `finish` yield the batches that have ended meanwhile."""
 
-    def __init__(self, recorder: Recorder, locks: Sequence[int]) -> None:
+    def __init__(self, recorder: Recorder, locks: Sequence[int], checks: "Checks | None" = None) -> None:
         stores = (recorder.route.source, recorder.route.destination)
         remote = [store.workers for store in stores if not store.local_path]
         self._size = recorder.run.config.workers or min(remote or [LocalStore.workers])
         self._most_files = min(store.batch_files for store in stores)
         self._most_bytes = min(store.batch_bytes for store in stores)
-        self._may_spawn = self._size > 1 and all(type(store) is LocalStore for store in stores)
-        self._recorder, self._locks = recorder, locks
+        self._may_spawn = not checks and self._size > 1 and all(type(store) is LocalStore for store in stores)
+        self._recorder, self._locks, self._checks = recorder, locks, checks
+        self._batches = 0
         self._gathered: list[Move] = []
         self._gathered_size, self._gathering_since = 0, 0.0
         self._busy_names: set[str | None] = set()
@@ -74,7 +79,7 @@ class Pool:
         self._gathered.append(move)
         self._gathered_size += move.entry.size
         self._busy_names.add(move.name)
-        full = len(self._gathered) >= self._most_files or self._gathered_size >= self._most_bytes
+        full = len(self._gathered) >= self._batch_files or self._gathered_size >= self._most_bytes
         return full or time.monotonic() - self._gathering_since > _LONGEST_GATHERING
 
     def send(self) -> Iterator[Batch]:
@@ -96,9 +101,16 @@ class Pool:
     def drop_unsent(self) -> None:
         self._gathered, self._gathered_size = [], 0
 
+    @property
+    def _batch_files(self) -> int:
+        """A batch's files are checked in turn, so the first few go alone, and side by side."""
+        if not self._checks:
+            return self._most_files
+        return min(self._most_files, _MOST_CHECKED, 1 + self._batches // (4 * self._size))
+
     def _take(self) -> list[Move]:
         if moves := self._gathered:
-            self._running += 1
+            self._running, self._batches = self._running + 1, self._batches + 1
             self._recorder.run.observer.planned(self._gathered_size)
         self.drop_unsent()
         return moves
@@ -129,7 +141,10 @@ class Pool:
         try:
             recorder.begin_batch(moves)
             moves = with_history(recorder.catalog, recorder.route.destination, moves)
-            results, error = (worker.transfer if worker else transfer)(recorder.route, moves, journal)
+            if worker:
+                results, error = worker.transfer(recorder.route, moves, journal)
+            else:
+                results, error = transfer(recorder.route, moves, journal, self._checks)
             return Batch(recorder, moves, results, journal.recorded, error)
         except BaseException as error:  # It is raised again on the feed's own thread.
             return Batch(recorder, moves, error=error)

@@ -2,7 +2,7 @@
 
 Each flush stands between two things that a power cut must not reorder:
 
-    claim, copy, verify | intent | publish | record | unlink | record the removal
+    claim, check, copy, verify | intent | publish | record | unlink | record the removal
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import datetime as dt
 import enum
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -36,6 +36,9 @@ from stampsync.plugin import (
 )
 from stampsync.plugin.payload import hasher
 
+if TYPE_CHECKING:
+    from stampsync.engine.move.checks import Checks
+
 Reply = TypeVar("Reply")
 _NAMING_ROUNDS = 8
 LONG_FILE = 8 << 20
@@ -52,12 +55,14 @@ class Journal(Protocol):
         """Count progress through a long file, or raise to give it up."""
 
 
-def transfer(route: Route, moves: Sequence[Move], journal: Journal) -> tuple[list[Result], StampsyncError | None]:
+def transfer(
+    route: Route, moves: Sequence[Move], journal: Journal, checks: "Checks | None" = None
+) -> tuple[list[Result], StampsyncError | None]:
     """Give a result for each move, and the error if it is one that should stop the feed."""
     files = [_File(move) for move in moves]
     try:
         with route.source.as_source() as source, route.destination.as_destination(route.owner, len(moves)) as target:
-            _Batch(route, files, source, target, journal).run()
+            _Batch(route, files, source, target, journal, checks).run()
     except Exception as error:
         failed = Result("failed", explain(error))
         results = [failed if file.state < _State.RECORDED else file.result for file in files]
@@ -94,9 +99,17 @@ class _File:
 class _Batch:
     """It alone changes its files' states."""
 
-    def __init__(self, route: Route, files: list[_File], source: Source, target: Destination, journal: Journal) -> None:
+    def __init__(
+        self,
+        route: Route,
+        files: list[_File],
+        source: Source,
+        target: Destination,
+        journal: Journal,
+        checks: "Checks | None",
+    ) -> None:
         self._route, self._files, self._source, self._target, self._journal = route, files, source, target, journal
-        self._archive = Archive(route.destination)
+        self._archive, self._checks = Archive(route.destination), checks
         self._hideouts: dict[dt.date, str] = {}
         self._named: list[Arrival] = []
         self._in_doubt: list[Arrival] = []
@@ -174,9 +187,19 @@ class _Batch:
 
     def _copy(self, file: _File, path: str, known_checksum: str) -> str:
         payload = self._payload(file, self._route.algorithm, check_format=self._route.check_format)
-        staged = self._target.adopt(file.claim, payload)
-        file.staged = self._target.stage(path, payload) if staged is None else staged
-        file.state = _State.STAGED
+        if self._checks and not (file.move.rejection or file.move.repair):
+            with self._checks.passed(file.move, payload, lambda: self._journal.advanced(0)) as chunks:
+                payload = Payload(
+                    self._reporting(chunks, counts=False),
+                    payload.size,
+                    self._route.algorithm,
+                    payload.modified_ns,
+                    payload.mode,
+                )
+                file.staged, file.state = self._target.stage(path, payload), _State.STAGED
+        else:
+            staged = self._target.adopt(file.claim, payload)
+            file.staged, file.state = self._target.stage(path, payload) if staged is None else staged, _State.STAGED
         if not payload.checksum:
             raise StampsyncError("the destination's backend did not take the whole file")
         if known_checksum and payload.checksum != known_checksum:
@@ -212,8 +235,16 @@ class _Batch:
     def _publish(self, file: _File, published: Callable[[], None]) -> None:
         arrival = file.arrival
         try:
-            published()
+            try:
+                published()
+            except NameTaken:
+                if self._route.if_taken != "replace":
+                    raise
+                _replace(self._route.destination, self._target, file.staged, arrival.path)
         except NameTaken:
+            if self._route.if_taken != "version":
+                self._give_up(file, Result("taken", "the name is in use"))
+                return
             if arrival.outcome == "repeated":
                 raise NotReady("another run has just restored its copy") from None
             adds, taken = self._route.adds, arrival.version
@@ -305,10 +336,20 @@ class _Batch:
         mode = self._route.mode or (entry.mode and entry.mode & ~stat.S_IWOTH)
         return Payload(chunks, entry.size, algorithm, entry.modified_ns, mode)
 
-    def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _reporting(self, chunks: Iterator[bytes], *, counts: bool = True) -> Iterator[bytes]:
         for chunk in chunks:
-            self._journal.advanced(len(chunk))
+            self._journal.advanced(len(chunk) if counts else 0)
             yield chunk
+
+
+def _replace(store: Store, target: Destination, staged: Any, path: str) -> None:
+    """Where that cannot be done in one step, the name is free for a moment. It never shows a part."""
+    if target.replace(staged, path):
+        return
+    if old := store.stat(path):
+        with store.as_source() as source, contextlib.suppress(Absent):
+            source.remove(source.claim(old, None))
+    target.publish(staged, path)
 
 
 def _is_same_object(entry: Entry, store: Store, path: str) -> bool:

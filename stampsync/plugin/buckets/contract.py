@@ -27,6 +27,10 @@ class Upload(ABC):
     def commit(self) -> None:
         """Join the parts by number, or raise `NameTaken`."""
 
+    def commit_over(self) -> None:
+        """Only if the bucket `can_overwrite`: join the parts in place of any object that is there."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Drop whatever has not been committed."""
 
@@ -36,6 +40,8 @@ class Bucket(ABC):
 
     reads_spans = False
     """True if `get` takes a `span`, which may reach past the end. A large object then comes on several connections."""
+    can_overwrite = False
+    """True if it has `overwrite`, and its uploads have `commit_over`. Only a step's output is ever replaced."""
 
     @abstractmethod
     def list(self, prefix: str, page: int | None = None) -> Iterator[Entry]:
@@ -55,6 +61,10 @@ class Bucket(ABC):
     @abstractmethod
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
         """Create an object, or raise `NameTaken` or `Damaged`."""
+
+    def overwrite(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
+        """As `put`, in place of any object that is there."""
+        raise NotImplementedError
 
     @abstractmethod
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:

@@ -17,6 +17,8 @@ from stampsync.plugin.storage import Destination, Replies
 PARTS_IN_FLIGHT = 4
 _MOST_PARTS = 10_000
 _MARK = "stampsync_upload"
+_Put = Callable[[str, bytes, bytes, Mapping[str, str]], None]
+_Commit = Callable[[Upload], Callable[[], None]]
 
 
 class _Staged(Struct):
@@ -49,18 +51,27 @@ class Delivery(Destination):
         return staged
 
     def publish(self, staged: _Staged, path: str) -> None:
-        key, size = self._key_of(path), staged.payload.size
+        key = self._key_of(path)
         if (self._probes.trusted or staged.upload) and self._bucket.head(key):
             raise NameTaken(f"{path} exists")
+        self._show(staged, key, self._bucket.put, lambda upload: upload.commit)
+
+    def replace(self, staged: _Staged, path: str) -> bool:
+        if self._bucket.can_overwrite:
+            self._show(staged, self._key_of(path), self._bucket.overwrite, lambda upload: upload.commit_over)
+        return self._bucket.can_overwrite
+
+    def _show(self, staged: _Staged, key: str, put: _Put, commit: _Commit) -> None:
+        size = staged.payload.size
         if staged.upload and key == staged.key:
-            self._create(key, staged, staged.upload.commit)
+            self._create(key, staged, commit(staged.upload))
         elif staged.upload:
-            self._publish_copy(staged, staged.upload, key)
+            self._publish_copy(staged, staged.upload, key, commit)
         elif self._probes.checks_whole_objects(self._scratch) or not size:
-            self._create(key, staged, lambda: self._bucket.put(key, staged.data, md5_of(staged.data), staged.metadata))
+            self._create(key, staged, lambda: put(key, staged.data, md5_of(staged.data), staged.metadata))
         else:  # A part's MD5 comes back in the reply, while the object is still unseen.
             with contextlib.closing(self._send(key, Payload([staged.data], size, "md5"), staged.metadata)) as upload:
-                self._create(key, staged, upload.commit)
+                self._create(key, staged, commit(upload))
         with contextlib.suppress(StampsyncError):  # It is delivered; a sweep takes what is left.
             self.discard(staged)
 
@@ -74,7 +85,7 @@ class Delivery(Destination):
         if staged.key.startswith(self._scratch):
             self._bucket.purge(staged.key)
 
-    def _publish_copy(self, staged: _Staged, hidden: Upload, key: str) -> None:
+    def _publish_copy(self, staged: _Staged, hidden: Upload, key: str, commit: _Commit) -> None:
         if not staged.key.startswith(self._scratch):
             raise NotReady("another writer took its name during the upload")
         if not self._bucket.head(staged.key):
@@ -83,7 +94,7 @@ class Delivery(Destination):
         with contextlib.closing(self._send(key, again, staged.metadata)) as upload:
             if again.checksum != staged.payload.checksum:
                 raise StampsyncError("the copy, read back, differs from the source")
-            self._create(key, staged, upload.commit)
+            self._create(key, staged, commit(upload))
 
     def _create(self, key: str, staged: _Staged, request: Callable[[], None]) -> None:
         try:

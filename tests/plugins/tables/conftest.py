@@ -20,7 +20,7 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from stampsync.plugin import Delivered, Done, Job, Parked, Settings
+from stampsync.plugin import Delivered, Done, Job, Notes, Parked, Settings
 from stampsync_tables import Load, Merge
 
 NOW = dt.datetime(2024, 1, 15, 6, 30, tzinfo=ZoneInfo("America/Chicago"))
@@ -39,7 +39,7 @@ class Archive:
     """Offers every file as new, as the engine does after a crash."""
 
     def __init__(self, home):
-        self.home = home
+        self.home, self.notes = home, Notes()
 
     def job(self, files, day=15, feed="sales"):
         date, delivered = dt.date(2024, 1, day), []
@@ -52,7 +52,9 @@ class Archive:
             fetch = lambda path=path: contextlib.nullcontext(path)  # noqa: E731
             delivered.append(Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch))
         delivered.sort(key=lambda file: file.key)
-        return Job(feed, date, delivered, {"feed": feed, "date": date, "now": NOW}, self.home / "state")
+        return Job(
+            feed, date, delivered, {"feed": feed, "date": date, "now": NOW}, self.home / "state", notes=self.notes
+        )
 
     def merge(self, files, day=15, feed="sales", **settings):
         step = Merge(Settings({"to": "out.csv", **settings}, self.home))

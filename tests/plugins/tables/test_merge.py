@@ -1,12 +1,13 @@
 import datetime as dt
-import shutil
+import json
 from decimal import Decimal
 from pathlib import Path
 
 import pyarrow.parquet
 import pytest
+import xxhash
 
-from stampsync.plugin import Parked, Settings, StampsyncError
+from stampsync.plugin import Notes, Parked, Settings, StampsyncError
 from stampsync_tables import Merge
 
 ONE, TWO = "a,b\n1,2\n", "a,b\n3,4\n"
@@ -95,7 +96,7 @@ def test_two_feeds_cannot_share_an_output(archive):
 
 def test_an_output_is_recognized_after_the_state_is_lost(archive):
     archive.merged(ONE)
-    shutil.rmtree(archive.home / "state")
+    archive.notes = Notes()
     archive.merged(ONE)
     assert archive.merged(TWO) == TWO
 
@@ -123,3 +124,11 @@ def test_the_output_is_as_private_as_its_files_and_skips_one_that_is_gone(archiv
     parked, done = Merge(Settings({"to": "new/out.csv"}, archive.home)).run(job)
     assert parked == Parked(job.files[1], "it is no longer in the archive")
     assert Path(done.output).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_note_that_format_1_left_as_a_file_is_read(archive):
+    (archive.home / "out.csv").write_text(ONE)
+    note = {"feed": "sales", "date": "2024-01-15", "hashes": [xxhash.xxh3_128_hexdigest(ONE.encode())]}
+    (archive.home / "state").mkdir()
+    (archive.home / f"state/{xxhash.xxh3_64_hexdigest(b'out.csv')}.json").write_text(json.dumps(note))
+    assert archive.merged(TWO) == TWO
