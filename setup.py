@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-PLUGINS = ["azure", "notify", "s3", "sftp", "tables"]
+PLUGINS = ["azure", "notify", "pgp", "s3", "sftp", "tables"]
 
 setup(
     name="stampsync",
@@ -32,6 +32,7 @@ setup(
     extras_require={
         "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24", "pycurl>=7.45.6"],
         "notify": ["apprise>=2.2"],
+        "pgp": ["python-gnupg>=0.5.4"],
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
         "s3": ["boto3>=1.36", "pycurl>=7.45.6"],
         "sftp": ["asyncssh>=2.26", "fastcrc>=0.5"],
