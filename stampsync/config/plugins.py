@@ -91,6 +91,8 @@ class Plugins(Struct, kw_only=True):
                 step = make("steps", shape.type, table, StepSettings) or UnloadedStep()
                 name, key = _unique(shape.name or shape.type, [step.name for step in steps]), _step_key(table, contents)
                 output, wait_for = self._output(table), listed(shape.wait_for)
+                if shape.type == "copy" and self._takes_back(feed_table, output):
+                    raise ConfigError("to: it lies in the feed's source, so each copy would arrive again; set `match`")
                 steps.append(FeedStep(name, shape.type, key, complete, step, str(table), output, wait_for))
         text = str([given.check, given.decrypt, given.members, given.table]) if given.check or decrypter else ""
         contents = replace(contents, decrypter=decrypter, checks=checks, checks_text=text)
@@ -116,6 +118,10 @@ class Plugins(Struct, kw_only=True):
         """Give a path or URL in full, as the config spells it."""
         place = str(self.environment.fill(place, secret=False))
         return place.rstrip("/") if "://" in place else os.path.normpath(self.folder / os.path.expanduser(place))
+
+    def _takes_back(self, feed_table: Table, output: str | None) -> bool:
+        takes_all = not {"match", "exclude"}.intersection(feed_table)
+        return takes_all and (output or "").startswith(f"{self._spelt(feed_table['source'])}/")
 
     def _output(self, table: Table) -> str | None:
         with contextlib.suppress(ConfigError):  # `status` runs without the steps' variables.

@@ -123,6 +123,7 @@ def test_nothing_of_a_damaged_file_is_sent(site):
     [
         ('to = "x/{member}"', "no field {member}"),
         ('to = "sftp://{name}/x"', "no field in it"),
+        ('to = "landing/out/"', "would arrive again"),
         ('to = "x/{name}/../y"', "no . or .."),
         ('to = "x/y"\narmor = true', "need `encrypt_to`"),
         ('to = "x/y"\noptions = { a = 1 }', "takes no options"),

@@ -1,4 +1,7 @@
-"""An example plugin: `sqlite://FILE` keeps small files in a database, and `journal` appends notices to a file."""
+"""An example plugin: a backend, a notifier and a check.
+
+`sqlite://FILE` keeps small files in a database, `journal` appends notices to a file, and `last_line` rejects cut text.
+"""
 
 import contextlib
 import sqlite3
@@ -22,6 +25,11 @@ def stampsync_backends() -> plugin.Backends:
 @plugin.hookimpl
 def stampsync_notifiers() -> plugin.Notifiers:
     return {"journal": Journal}
+
+
+@plugin.hookimpl
+def stampsync_checks() -> plugin.Checks:
+    return {"last_line": LastLine}
 
 
 class Database(plugin.Backend):
@@ -111,3 +119,20 @@ class Journal(plugin.Notifier):
     def send(self, digest: plugin.Digest) -> None:
         with self.file.open("a", encoding="utf-8") as journal:
             journal.write(f"{digest.title}\n{digest.text}\n")
+
+
+class LastLine(plugin.Check):
+    def __init__(self, settings: plugin.Settings) -> None:
+        settings.read(Struct)
+        self.members = list(settings.members)
+
+    def run(self, file: plugin.Incoming) -> str | None:
+        with file.contents(self.members) as members:
+            for member in members:
+                with member.open() as stream:
+                    last = b""
+                    while chunk := stream.read(1 << 20):
+                        last = chunk
+                if not last.endswith(b"\n"):
+                    return "its last line has no end, so it may be cut off"
+        return None

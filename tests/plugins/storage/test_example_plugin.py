@@ -40,13 +40,15 @@ def test_files_move_through_it_beside_the_built_wheel(site, tmp_path_factory):
 
     site.config((EXAMPLE / "stampsync.toml").read_text() + WAY_OUT)
     site.land("ST001.csv", b"1,one\n")
+    site.land("ST002.csv", b"2,tw")
     (site.home / "files.db").touch()
     for feed in ("sales", "out"):
         arguments = ("once", "--json", "--settle", "0", "--date", "2024-01-15", "--feed", feed)
         assert json.loads(run(stampsync, *arguments, cwd=site.home, env=env).splitlines()[-1])["delivered"] == 1
-    assert os.listdir(site.landing) == []
+    assert os.listdir(site.landing) == ["ST002.csv"]
     assert site.files("raw") == {"date=2024-01-15/ST001_20240115.csv": b"1,one\n"}
     assert "ST002 missing for 2024-01-15" in (site.home / "journal.txt").read_text()
+    assert "its last line has no end" in (site.home / "journal.txt").read_text()
     plugins = run(stampsync, "plugins", cwd=site.home, env=env)
     assert "stampsync-sqlite" in plugins
     assert "pip install '.[s3]'" in plugins

@@ -1,0 +1,73 @@
+"""Check and load one large encrypted file, beside `gpg --decrypt`.
+
+python encrypted.py FOLDER [make] [gpg] [check] [load]
+"""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SIZE, PASSPHRASE = 2_000_000_000, "benchmark"
+FEED = """[[feed]]
+name = "bank"
+source = "landing"
+destination = "raw"
+decrypt = { key_file = "ours.key", passphrase = "benchmark", signer = "bank.asc" }
+[[feed.check]]
+type = "table"
+"""
+GPG = ["gpg", "--homedir", "home", "-q", "--batch", "--pinentry-mode", "loopback", "--passphrase", PASSPHRASE]
+ONCE = [sys.executable, "-m", "stampsync", "once", "--settle", "0", "--strict"]
+
+
+def make():
+    """Rows of about 400 bytes, signed, and compressed as GnuPG does by default."""
+    Path("home").mkdir(0o700), Path("landing").mkdir()
+    for name in ("ours", "bank"):
+        subprocess.run([*GPG, "--quick-gen-key", name, "future-default"], check=True)
+    subprocess.run([*GPG, "-o", "ours.key", "--export-secret-keys", "ours"], check=True)
+    subprocess.run([*GPG, "-o", "bank.asc", "--export", "bank"], check=True)
+    chance = random.Random(1)
+    notes = [chance.randbytes(185).hex() for _ in range(20)]
+    block = "".join(f"{n},{chance.random()},{chance.choice(notes)}\n" for n in range(50_000)).encode()
+    command = [*GPG, "-r", "ours", "-u", "bank", "-o", "landing/day.csv.pgp", "-se"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as gpg:
+        gpg.stdin.writelines([b"id,amount,note\n", *[block] * -(-SIZE // len(block))])
+
+
+def memory_of(pid):
+    """The resident bytes of a process and all that it has started."""
+    try:
+        children = [
+            one for task in Path(f"/proc/{pid}/task").iterdir() for one in (task / "children").read_text().split()
+        ]
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+    return own + sum(map(memory_of, children))
+
+
+def measure(name, command):
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, memory_of(process.pid))
+            time.sleep(0.05)
+    print(f"{name}: {time.perf_counter() - start:.1f} s, {peak / 1e6:.0f} MB, exit code {process.returncode}")
+
+
+if __name__ == "__main__":
+    os.makedirs(sys.argv[1], exist_ok=True)
+    os.chdir(sys.argv[1])
+    for part in sys.argv[2:] or ["make", "gpg", "check", "load"]:
+        if part == "make":
+            make()
+        elif part == "gpg":
+            measure("gpg --decrypt", [*GPG, "--decrypt", "landing/day.csv.pgp"])
+        else:
+            Path("stampsync.toml").write_text(FEED + '[[feed.step]]\ntype = "load"\ntable = "t"\n' * (part == "load"))
+            measure(part, ONCE)
+    subprocess.run(["gpgconf", "--homedir", "home", "--kill", "all"], check=True)
