@@ -18,6 +18,7 @@ from stampsync.local.files import CHUNK
 from stampsync.local.lock import short_id
 from stampsync.plugin import Decrypter, Incoming, Payload, StampsyncError, Unreadable, explain, printable, redact
 from stampsync.plugin.ciphers import contents_of
+from stampsync.plugin.payload import hasher
 from stampsync.rules.names import name_values
 
 _TICK = 0.5
@@ -33,7 +34,7 @@ class Checks:
         shutil.rmtree(self._folder, ignore_errors=True)  # A run that was killed left its copies.
 
     @contextlib.contextmanager
-    def passed(self, move: Move, payload: Payload, on_wait: Callable[[], None]) -> Iterator[Iterator[bytes]]:
+    def passed(self, move: Move, payload: Payload, on_wait: Callable[[], None]) -> Iterator[Payload]:
         """Give the bytes that passed, or raise. `on_wait` is called while a check runs, and may give it up."""
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
@@ -42,7 +43,9 @@ class Checks:
                 copy.writelines(payload)
                 copy.seek(0)
                 _patiently(partial(self._judge, move, path), on_wait)
-                yield _unaltered(copy, payload)
+                algorithm = payload.checksum.partition(":")[0]
+                chunks = _unaltered(copy, algorithm, payload.checksum, on_wait)
+                yield Payload(chunks, payload.size, algorithm, payload.modified_ns, payload.mode)
 
     def _judge(self, move: Move, path: Path) -> None:
         feed, decrypter = self._feed, self._feed.contents.decrypter
@@ -106,9 +109,11 @@ def _patiently(work: Callable[[], None], on_wait: Callable[[], None]) -> None:
     outcome.result()
 
 
-def _unaltered(copy: IO[bytes], original: Payload) -> Iterator[bytes]:
-    size = os.fstat(copy.fileno()).st_size
-    again = Payload(iter(partial(copy.read, CHUNK), b""), size, original.checksum.partition(":")[0])
-    yield from again
-    if again.checksum != original.checksum:
+def _unaltered(copy: IO[bytes], algorithm: str, checksum: str, on_chunk: Callable[[], None]) -> Iterator[bytes]:
+    state = hasher(algorithm)()
+    while chunk := copy.read(CHUNK):
+        on_chunk()
+        state.update(chunk)
+        yield chunk
+    if f"{algorithm}:{state.hexdigest()}" != checksum:
         raise StampsyncError("a check changed the file, which it may only read")

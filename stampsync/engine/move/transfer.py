@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from stampsync.engine.move import formats, versions
 from stampsync.engine.move.moves import RECORDED, Move, Result, Route, result_of
+from stampsync.engine.move.safeguards import is_same_object, matching
 from stampsync.engine.move.versions import Archive, Version
 from stampsync.ledger.arrivals import Arrival, pack
 from stampsync.plugin import (
     Absent,
     Claim,
     Destination,
-    Entry,
     NameTaken,
     NotReady,
     Payload,
@@ -34,7 +34,6 @@ from stampsync.plugin import (
     explain,
     new_hideout,
 )
-from stampsync.plugin.payload import hasher
 
 if TYPE_CHECKING:
     from stampsync.engine.move.checks import Checks
@@ -188,14 +187,7 @@ class _Batch:
     def _copy(self, file: _File, path: str, known_checksum: str) -> str:
         payload = self._payload(file, self._route.algorithm, check_format=self._route.check_format)
         if self._checks and not (file.move.rejection or file.move.repair):
-            with self._checks.passed(file.move, payload, lambda: self._journal.advanced(0)) as chunks:
-                payload = Payload(
-                    self._reporting(chunks, counts=False),
-                    payload.size,
-                    self._route.algorithm,
-                    payload.modified_ns,
-                    payload.mode,
-                )
+            with self._checks.passed(file.move, payload, lambda: self._journal.advanced(0)) as payload:
                 file.staged, file.state = self._target.stage(path, payload), _State.STAGED
         else:
             staged = self._target.adopt(file.claim, payload)
@@ -217,7 +209,7 @@ class _Batch:
     def _rely_on(self, file: _File, path: str) -> None:
         """Prepare to remove a source on the strength of a copy that was there already."""
         would_go = not (file.claim.hidden_at or self._keeps(file.move))
-        if would_go and _is_same_object(file.move.entry, self._route.destination, path):
+        if would_go and is_same_object(file.move.entry, self._route.destination, path):
             raise StampsyncError("it is its own copy: the source and the destination are one place")
         self._target.secure(path)  # Whoever put it there may never have flushed it.
 
@@ -329,16 +321,16 @@ class _Batch:
         if entry.size >= LONG_FILE:
             chunks = self._reporting(chunks)
         if file.move.must_match:
-            chunks = _matching(chunks, file.move.must_match)
+            chunks = matching(chunks, file.move.must_match)
         if check_format and formats.can_check(entry.path) and not (file.move.rejection or file.move.repair):
             # The inner payload tells a connection that ends early from a file that does.
             chunks = formats.checked(entry.path, iter(Payload(chunks, entry.size, "xxh128")))
         mode = self._route.mode or (entry.mode and entry.mode & ~stat.S_IWOTH)
         return Payload(chunks, entry.size, algorithm, entry.modified_ns, mode)
 
-    def _reporting(self, chunks: Iterator[bytes], *, counts: bool = True) -> Iterator[bytes]:
+    def _reporting(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
-            self._journal.advanced(len(chunk) if counts else 0)
+            self._journal.advanced(len(chunk))
             yield chunk
 
 
@@ -350,22 +342,3 @@ def _replace(store: Store, target: Destination, staged: Any, path: str) -> None:
         with store.as_source() as source, contextlib.suppress(Absent):
             source.remove(source.claim(old, None))
     target.publish(staged, path)
-
-
-def _is_same_object(entry: Entry, store: Store, path: str) -> bool:
-    """Two URLs can lead to one place unnoticed, and a file would then be removed as a duplicate of itself."""
-    if entry.changed_ns is None or not (path.endswith(entry.path) or entry.path.endswith(path)):
-        return False
-    found = store.stat(path)
-    return found is not None and (found.identity, found.changed_ns) == (entry.identity, entry.changed_ns)
-
-
-def _matching(chunks: Iterator[bytes], checksum: str) -> Iterator[bytes]:
-    """The file matched its checksum file before the claim; this shows that the bytes being delivered do."""
-    algorithm, _, digest = checksum.partition(":")
-    state = hasher(algorithm)()
-    for chunk in chunks:
-        state.update(chunk)
-        yield chunk
-    if state.hexdigest() != digest:
-        raise NotReady("it no longer matches its checksum file")

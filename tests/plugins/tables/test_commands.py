@@ -30,7 +30,7 @@ if sys.argv[1] == "in mid-load":
 elif sys.argv[1] == "after the commit":
     load.Loader.result = die
 else:
-    output.Output.publish = die
+    output.LocalOutput.publish = die
 sys.argv[1:] = ["once", "--settle", "0", "--date", "2024-01-15"]
 main()
 """

@@ -231,3 +231,7 @@ def test_a_table_in_any_dialect_is_read_exactly_or_parked(archive, monkeypatch, 
             names,
             *rows,
         ]
+
+
+def test_an_odd_delimiter_is_noticed_where_a_value_spans_lines(archive):
+    assert "set `delimiter`" in archive.refusal('id~name~amount\n~"\r1"~\n')

@@ -73,7 +73,7 @@ def test_a_misspelt_column_is_not_left_as_text(archive):
     [
         (Merge, {}, "missing setting 'to'"),
         (Merge, {"to": "{name}.csv"}, "no field {name}"),
-        (Merge, {"to": "s3://bucket/a.csv"}, "local file"),
+        (Merge, {"to": "s3://bucket/"}, "URL of a file"),
         (Merge, {"to": "a.csv.gz"}, "plain CSV or Parquet"),
         (Merge, {"to": "a.csv", "add": {"a": "{stor}"}}, "did you mean 'store'"),
         (Merge, {"to": "a.csv", "add": {"a b": "1", "A_B": "2"}}, "twice"),
