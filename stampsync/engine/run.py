@@ -138,6 +138,8 @@ class Tally:
         counts = self.counts
         for event in events:
             counts[event.event] += 1
+            if event.step and event.event == "waiting" and self._run.is_strict:
+                counts["parked"] += 1  # A step has not taken a file, so the run must not be green.
             yield event
 
     def summary(self) -> Summary:

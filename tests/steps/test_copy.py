@@ -42,6 +42,15 @@ def test_files_queue_in_order_across_dates_and_keep_strict_at_3(site):
     assert not list((site.home / "bank").iterdir())
 
 
+def test_a_later_file_does_not_pass_when_the_partner_takes_one_in_mid_run(site):
+    partner = '[[feed.step]]\ntype = "command"\ncommand = ["rm", "-f", "bank/PAY.CSV"]'
+    site.feed(f'match = "{{date:%Y%m%d}}_*"\n{PUSH}{partner}')
+    for name in ("20240115_a", "20240115_b", "20240116_a"):
+        site.land(name, name)
+    events = site.once(date=None).events("step", "waiting")
+    assert [event["event"] for event in events if event["step"] == "copy"] == ["step", "waiting", "waiting"]
+
+
 def test_a_watcher_sends_the_next_file_once_the_last_is_taken(site):
     site.feed(f"settle = 0\n{PUSH}")
     site.land("a", "1"), site.land("b", "2")

@@ -225,13 +225,10 @@ class Steps:
         return event
 
     def _report_waiting(self, step: FeedStep, date: dt.date, reason: str, source: str | None = None) -> Iterator[Event]:
-        """Under `--strict` it also counts as parked: the step has not taken the file, so the run is not green."""
         self.waiting.add(date)
         event = self._run.event("waiting", self._feed.name, step=step.name, date=date, source=source, reason=reason)
         if self._problems.report(f"{step.name}: {source or date}", event):
             yield event
-        if self._run.is_strict:
-            yield replace(event, event="parked")
 
     def _failure(self, step: FeedStep, date: dt.date, why: str | Exception, source: str | None = None) -> Event:
         return self._run.event("failed", self._feed.name, step=step.name, date=date, source=source, reason=why)
