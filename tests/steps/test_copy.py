@@ -7,6 +7,10 @@ import zipfile
 import pytest
 
 PUSH = '[[feed.step]]\ntype = "copy"\nto = "bank/PAY.CSV"\n'
+CANNOT_REPLACE = """
+from stampsync.local.destination import LocalDestination
+LocalDestination.replace = lambda *_: False
+"""
 KILL_AT_INTENT = """
 import os, signal
 from stampsync.engine.after import sending
@@ -99,7 +103,11 @@ def test_an_adopted_file_is_sent_only_when_asked_for(site):
     assert take(site) == b"1"
 
 
-def test_replace_keeps_the_exact_name_and_the_newest_date(site):
+@pytest.mark.parametrize("in_one_step", [True, False])
+def test_replace_keeps_the_exact_name_and_the_newest_date(site, in_one_step):
+    if not in_one_step:
+        hook = site.land("../hook/sitecustomize.py", CANNOT_REPLACE).parent
+        site.env["PYTHONPATH"] = f"{hook}:{site.env.get('PYTHONPATH', '')}"
     site.feed('[[feed.step]]\ntype = "copy"\nto = "second/"\nif_exists = "replace"')
     for date, data in [("2024-01-15", "one\n"), ("2024-01-15", "two\n"), ("2024-01-14", "old\n")]:
         site.land("a.csv", data).chmod(0o640)
