@@ -2,7 +2,7 @@
 
 Each flush stands between two things that a power cut must not reorder:
 
-    claim, copy, verify | intent | publish | record | unlink | record the removal
+    claim, check, copy, verify | intent | publish | record | unlink | record the removal
 """
 
 import contextlib
@@ -10,19 +10,19 @@ import datetime as dt
 import enum
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from stampsync.engine.move import formats, versions
 from stampsync.engine.move.moves import RECORDED, Move, Result, Route, result_of
+from stampsync.engine.move.safeguards import is_same_object, matching
 from stampsync.engine.move.versions import Archive, Version
 from stampsync.ledger.arrivals import Arrival, pack
 from stampsync.plugin import (
     Absent,
     Claim,
     Destination,
-    Entry,
     NameTaken,
     NotReady,
     Payload,
@@ -34,7 +34,9 @@ from stampsync.plugin import (
     explain,
     new_hideout,
 )
-from stampsync.plugin.payload import hasher
+
+if TYPE_CHECKING:
+    from stampsync.engine.move.checks import Checks
 
 Reply = TypeVar("Reply")
 _NAMING_ROUNDS = 8
@@ -52,12 +54,14 @@ class Journal(Protocol):
         """Count progress through a long file, or raise to give it up."""
 
 
-def transfer(route: Route, moves: Sequence[Move], journal: Journal) -> tuple[list[Result], StampsyncError | None]:
+def transfer(
+    route: Route, moves: Sequence[Move], journal: Journal, checks: "Checks | None" = None
+) -> tuple[list[Result], StampsyncError | None]:
     """Give a result for each move, and the error if it is one that should stop the feed."""
     files = [_File(move) for move in moves]
     try:
         with route.source.as_source() as source, route.destination.as_destination(route.owner, len(moves)) as target:
-            _Batch(route, files, source, target, journal).run()
+            _Batch(route, files, source, target, journal, checks).run()
     except Exception as error:
         failed = Result("failed", explain(error))
         results = [failed if file.state < _State.RECORDED else file.result for file in files]
@@ -94,9 +98,17 @@ class _File:
 class _Batch:
     """It alone changes its files' states."""
 
-    def __init__(self, route: Route, files: list[_File], source: Source, target: Destination, journal: Journal) -> None:
+    def __init__(
+        self,
+        route: Route,
+        files: list[_File],
+        source: Source,
+        target: Destination,
+        journal: Journal,
+        checks: "Checks | None",
+    ) -> None:
         self._route, self._files, self._source, self._target, self._journal = route, files, source, target, journal
-        self._archive = Archive(route.destination)
+        self._archive, self._checks = Archive(route.destination), checks
         self._hideouts: dict[dt.date, str] = {}
         self._named: list[Arrival] = []
         self._in_doubt: list[Arrival] = []
@@ -174,9 +186,12 @@ class _Batch:
 
     def _copy(self, file: _File, path: str, known_checksum: str) -> str:
         payload = self._payload(file, self._route.algorithm, check_format=self._route.check_format)
-        staged = self._target.adopt(file.claim, payload)
-        file.staged = self._target.stage(path, payload) if staged is None else staged
-        file.state = _State.STAGED
+        if self._checks and not (file.move.rejection or file.move.repair):
+            with self._checks.passed(file.move, payload, lambda: self._journal.advanced(0)) as payload:
+                file.staged, file.state = self._target.stage(path, payload), _State.STAGED
+        else:
+            staged = self._target.adopt(file.claim, payload)
+            file.staged, file.state = self._target.stage(path, payload) if staged is None else staged, _State.STAGED
         if not payload.checksum:
             raise StampsyncError("the destination's backend did not take the whole file")
         if known_checksum and payload.checksum != known_checksum:
@@ -194,7 +209,7 @@ class _Batch:
     def _rely_on(self, file: _File, path: str) -> None:
         """Prepare to remove a source on the strength of a copy that was there already."""
         would_go = not (file.claim.hidden_at or self._keeps(file.move))
-        if would_go and _is_same_object(file.move.entry, self._route.destination, path):
+        if would_go and is_same_object(file.move.entry, self._route.destination, path):
             raise StampsyncError("it is its own copy: the source and the destination are one place")
         self._target.secure(path)  # Whoever put it there may never have flushed it.
 
@@ -212,8 +227,16 @@ class _Batch:
     def _publish(self, file: _File, published: Callable[[], None]) -> None:
         arrival = file.arrival
         try:
-            published()
+            try:
+                published()
+            except NameTaken:
+                if self._route.if_taken != "replace":
+                    raise
+                _replace(self._route.destination, self._target, file.staged, arrival.path)
         except NameTaken:
+            if self._route.if_taken != "version":
+                self._give_up(file, Result("taken", "the name is in use"))
+                return
             if arrival.outcome == "repeated":
                 raise NotReady("another run has just restored its copy") from None
             adds, taken = self._route.adds, arrival.version
@@ -298,7 +321,7 @@ class _Batch:
         if entry.size >= LONG_FILE:
             chunks = self._reporting(chunks)
         if file.move.must_match:
-            chunks = _matching(chunks, file.move.must_match)
+            chunks = matching(chunks, file.move.must_match)
         if check_format and formats.can_check(entry.path) and not (file.move.rejection or file.move.repair):
             # The inner payload tells a connection that ends early from a file that does.
             chunks = formats.checked(entry.path, iter(Payload(chunks, entry.size, "xxh128")))
@@ -311,20 +334,11 @@ class _Batch:
             yield chunk
 
 
-def _is_same_object(entry: Entry, store: Store, path: str) -> bool:
-    """Two URLs can lead to one place unnoticed, and a file would then be removed as a duplicate of itself."""
-    if entry.changed_ns is None or not (path.endswith(entry.path) or entry.path.endswith(path)):
-        return False
-    found = store.stat(path)
-    return found is not None and (found.identity, found.changed_ns) == (entry.identity, entry.changed_ns)
-
-
-def _matching(chunks: Iterator[bytes], checksum: str) -> Iterator[bytes]:
-    """The file matched its checksum file before the claim; this shows that the bytes being delivered do."""
-    algorithm, _, digest = checksum.partition(":")
-    state = hasher(algorithm)()
-    for chunk in chunks:
-        state.update(chunk)
-        yield chunk
-    if state.hexdigest() != digest:
-        raise NotReady("it no longer matches its checksum file")
+def _replace(store: Store, target: Destination, staged: Any, path: str) -> None:
+    """Where that cannot be done in one step, the name is free for a moment. It never shows a part."""
+    if target.replace(staged, path):
+        return
+    if old := store.stat(path):
+        with store.as_source() as source, contextlib.suppress(Absent):
+            source.remove(source.claim(old, None))
+    target.publish(staged, path)
