@@ -134,6 +134,11 @@ class LocalDestination(Destination):
             nearest = next(one for one in (self._path / path).parents if os.path.isdir(one))
             raise StampsyncError(f"cannot write to the folder {nearest}: {explain(error)}") from error
 
+    def replace(self, staged: Staged, path: str) -> bool:
+        if isinstance(staged, str):
+            os.rename(staged, path, src_dir_fd=self._staging, dst_dir_fd=self._root)
+        return isinstance(staged, str)
+
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, int):
             os.close(staged)
