@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from stampsync.ledger import Ledger
+from stampsync.ledger.copying import copy_ledger
+
+pytest_plugins = ["tests.databases"]
+ON_BOTH_LEDGERS = {"catalog", "engine", "ledger", "repair"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -34,10 +41,13 @@ class Result:
 
 
 class Site:
-    def __init__(self, home):
+    def __init__(self, home, server=None):
+        self.server, self.ledger = server, server.url if server else home / ".stampsync"
         self.home, self.landing, self.raw = home, home / "landing", home / "raw"
         self.landing.mkdir()
-        self.env = {name: value for name, value in os.environ.items() if name != "STAMPSYNC_CONFIG"}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("STAMPSYNC_")}
+        if server:
+            self.env["STAMPSYNC_STATE"] = server.url
         self.processes = []
 
     def land(self, path, data=b"id,name\n1,one\n"):
@@ -75,6 +85,20 @@ class Site:
         found = sorted(path for path in root.rglob("*") if path.is_file() and not path.is_symlink())
         return {str(path.relative_to(root)): path.read_bytes() for path in found}
 
+    def lose_ledger(self):
+        if self.server:
+            self.server.run("DROP SCHEMA IF EXISTS stampsync CASCADE")
+        elif self.ledger.exists():
+            shutil.rmtree(self.ledger)
+
+    def sql(self, statement):
+        with Ledger(self.ledger) as ledger:
+            return ledger.database.rows(statement)
+
+    def copy_ledger(self, source, target):
+        with Ledger(source, read_only=True) as old, Ledger(target) as new:
+            copy_ledger(old.database, new.database)
+
     @staticmethod
     def wait_for(condition, seconds=60):
         deadline = time.monotonic() + seconds
@@ -84,9 +108,22 @@ class Site:
         return value
 
 
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    folder = test.path.relative_to(Path(__file__).parent).parts[0]
+    if "site" in metafunc.fixturenames and not test.get_closest_marker("sqlite_file"):
+        postgres = pytest.param("in_postgres", marks=pytest.mark.servers, id="postgres")
+        if test.get_closest_marker("postgres_ledger"):
+            metafunc.parametrize("site", [postgres], indirect=True)
+        elif folder in ON_BOTH_LEDGERS:
+            metafunc.parametrize("site", [pytest.param(None, id="sqlite"), postgres], indirect=True)
+
+
 @pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path.resolve())
+def site(request, tmp_path, monkeypatch):
+    server = getattr(request, "param", None)
+    site = Site(tmp_path.resolve(), server and request.getfixturevalue(server))
+    monkeypatch.setenv("STAMPSYNC_STATE", site.env.get("STAMPSYNC_STATE", ""))
     yield site
     for process in site.processes:
         if process.poll() is None:

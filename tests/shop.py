@@ -4,7 +4,6 @@ import contextlib
 import datetime as dt
 import itertools
 import os
-import shutil
 import signal
 import sqlite3
 
@@ -78,7 +77,7 @@ class Shop:
         assert (self.merged(), self.table(), self.latest("--date", "2024-01-15")) == (sorted(numbers),) * 3
 
     def lose_ledger(self):
-        shutil.rmtree(self.home / ".stampsync")
+        self.site.lose_ledger()
 
     def repair(self, command, *arguments, **options):
         """Call the API in this process. Give the names of what it reports, less steps."""

@@ -41,7 +41,8 @@ def check_all(config: Config) -> Iterator[Check]:
             if is_silent:
                 yield Check(subject, True, feed)
 
-    yield from attempt(f"state {config.state}", None, partial(_check_state, config.state))
+    state = config.ledger if isinstance(config.ledger, Path) else "on PostgreSQL"
+    yield from attempt(f"state {state}", None, partial(_check_ledger, config.ledger))
     for feed in config.feeds:
         yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, config, feed))
         if feed.rivals:
@@ -63,14 +64,14 @@ def check_all(config: Config) -> Iterator[Check]:
         yield from attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
 
 
-def _check_state(state: Path) -> str | None:
-    with Ledger(state, read_only=True) as ledger:
+def _check_ledger(place: Path | str) -> str | None:
+    with Ledger(place, read_only=True) as ledger:
         ledger.database.check()
-    return _check_creatable(state)
+    return _check_creatable(place) if isinstance(place, Path) else ledger.database.location
 
 
 def _check_source(config: Config, feed: Feed) -> Iterator[str]:
-    with Ledger(config.state, read_only=True) as ledger:
+    with Ledger(config.ledger, read_only=True) as ledger:
         require_reachable(feed, ledger)
     first = next(Scan(feed.source, feed.selection.enters).all(), None)
     if feed.source.local_path and not feed.keep_source and not os.access(feed.source.local_path, os.W_OK):

@@ -153,7 +153,7 @@ class Console(Progress):
             if self._routine[event.event] > _MOST_OF_A_KIND:
                 return
         self._print(f"{printable(event.feed)}: {event.describe()}" if len(self._feeds) > 1 else event.describe())
-        if event.event in _MENDED and event.feed in self._feeds:
+        if event.event in _MENDED and event.feed in self._feeds and not self._quiet:
             from stampsync.report.remedies import Remedies
 
             for command in Remedies(self._feeds[event.feed], self._choice).for_event(event):

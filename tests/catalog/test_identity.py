@@ -19,7 +19,7 @@ def move_archive(shop):
 
 def restore_an_older_ledger(shop):
     shop.lose_ledger()
-    (shop.home / "backup").rename(shop.home / ".stampsync")
+    shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
 
 
 def rename_and_lose_ledger(shop):
@@ -46,7 +46,7 @@ def test_what_is_derived_stays_whole(shop, change, replace):
     shop.configure(ROSTER, f'{MERGE}{LOAD}replace = "{replace}"')
     shop.land("A_20240115.csv", 1)
     shop.run("2024-01-15")
-    shutil.copytree(shop.home / ".stampsync", shop.home / "backup")
+    shop.site.copy_ledger(shop.site.ledger, shop.home / "backup")
     shop.land("B_20240115.csv", 2)
     shop.run("2024-01-15")
     CHANGES[change](shop)
@@ -92,6 +92,7 @@ def test_a_rename_that_cannot_be_told_keeps_the_old_output(shop):
 
 
 @pytest.mark.parametrize("whole_project", [False, True])
+@pytest.mark.sqlite_file
 def test_a_moved_state_folder_keeps_its_paths(site, whole_project):
     home = site.home / "one"
     (home / "landing").mkdir(parents=True)

@@ -82,11 +82,14 @@ class Model(RuleBasedStateMachine):
     def ledger(self, how, run):
         if self.has_repairs and how != "back up":  # Only the ledger knows what was taken back.
             return
-        state, backup = self.shop.home / ".stampsync", self.shop.home / "backup"
-        origin, target = (state, backup) if how == "back up" else (backup, state)
-        shutil.rmtree(target, ignore_errors=True)
-        if how != "lose" and origin.exists():
-            shutil.copytree(origin, target)
+        site, backup = self.shop.site, self.shop.home / "backup"
+        if how == "back up":
+            shutil.rmtree(backup, ignore_errors=True)
+            site.copy_ledger(site.ledger, backup)
+        else:
+            site.lose_ledger()
+            if how == "restore" and backup.exists():
+                site.copy_ledger(backup, site.ledger)
         if run:
             self.run_and_compare()
 
@@ -130,6 +133,7 @@ class Model(RuleBasedStateMachine):
 
 def test_the_archive_the_roster_the_log_the_merge_and_the_table_agree_with_the_model(shop):
     def model():
-        return Model(type(shop)(type(shop.site)(Path(tempfile.mkdtemp(dir=shop.home)))))
+        shop.lose_ledger()
+        return Model(type(shop)(type(shop.site)(Path(tempfile.mkdtemp(dir=shop.home)), shop.site.server)))
 
     run_state_machine_as_test(model, settings=settings(max_examples=25, stateful_step_count=14))

@@ -13,7 +13,9 @@ AS_NOBODY = f"""
 import os, sys, blake3, difflib, encodings.utf_8_sig, shutil, structlog
 import stampsync.cli.once, stampsync.ledger
 from pathlib import Path
-stampsync.ledger.Ledger(Path.cwd() / ".stampsync").database.close()
+if os.environ.get("STAMPSYNC_STATE"):
+    stampsync.ledger.Ledger(os.environ["STAMPSYNC_STATE"]).close()
+stampsync.ledger.Ledger(Path.cwd() / ".stampsync").close()
 for path in (".stampsync", ".stampsync/ledger.sqlite"):
     os.chown(path, {NOBODY}, {NOBODY})
 os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY})

@@ -71,6 +71,7 @@ def test_runs_whose_sources_are_nested_take_turns(site, locked):
     assert site.once().counts == {"delivered": 1}
 
 
+@pytest.mark.sqlite_file
 def test_a_locked_ledger_names_its_holder_and_is_not_called_damaged(site):
     site.feed(top='patience = "0.3s"')
     site.once()
@@ -86,7 +87,7 @@ def test_feeds_settle_together_and_each_line_names_its_feed(site):
     waiting = {next(line for line in process.stdout if "to settle" in line)[:3] for _ in range(6)}
     assert waiting == {f"f{number}:" for number in range(6)}
     lines = site.run("once", "-q", "--date", "2024-01-01", "--to", "2024-01-01").out.splitlines()
-    assert sorted(line[:3] for line in lines if not line.startswith(" ")) == sorted(waiting)
+    assert sorted(line[:3] for line in lines) == sorted(waiting)
 
 
 @pytest.mark.parametrize("command", ["once", "watch"])
@@ -115,6 +116,7 @@ def test_alerts_go_on_after_a_run_whose_clock_was_a_year_ahead(site):
     assert [newly_missing(f"2024-01-{day}") for day in (16, 17)] == [["2024-01-15"], ["2024-01-16"]]
 
 
+@pytest.mark.sqlite_file
 def test_a_watcher_whose_state_is_deleted_removes_nothing_unrecorded(site):
     site.start("watch", "--settle", "0")
     site.land("a.csv")

@@ -7,11 +7,6 @@ import pytest
 from stampsync.ledger import Ledger
 
 
-def sql(site, statement):
-    with contextlib.closing(sqlite3.connect(site.home / ".stampsync/ledger.sqlite")) as ledger:
-        return ledger.execute(statement).fetchall()
-
-
 def test_commits_are_flushed(tmp_path):
     with Ledger(tmp_path) as ledger:
         assert ledger.database.rows("PRAGMA synchronous") == [(2,)]
@@ -22,8 +17,7 @@ def test_each_delivery_and_removal_is_recorded(site):
     site.land("a.csv", b"abc")
     site.land("tiny.csv", b"x")
     events = site.once().events("delivered", "rejected")
-    rows = sql(
-        site,
+    rows = site.sql(
         "SELECT outcome, source, size, checksum, runs.name, removed_time >= time "
         "FROM files JOIN runs ON runs.id = run AND runs.id = removed_run ORDER BY source",
     )
@@ -50,6 +44,7 @@ def overwrite(offset):
         (overwrite(40960), "aside to start a new one"),
     ],
 )
+@pytest.mark.sqlite_file
 def test_a_newer_or_damaged_ledger_is_refused(site, damage, way_out):
     site.once()
     damage(site)
@@ -61,6 +56,7 @@ def test_a_newer_or_damaged_ledger_is_refused(site, damage, way_out):
     assert not site.raw.exists()
 
 
+@pytest.mark.sqlite_file
 def test_a_format_1_ledger_with_an_open_intent_and_its_claim_opens_whole(site):
     """The dump is a stored format. Never edit it; a later format adds its own."""
     (site.home / ".stampsync").mkdir()

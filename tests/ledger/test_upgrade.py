@@ -76,6 +76,8 @@ def test_readers_leave_an_old_ledger_as_it_is(old):
 def test_a_kill_in_mid_migration_is_harmless(old, statement):
     old.land("../hook/sitecustomize.py", f"""
 import os, sqlite3
+
+pytestmark = pytest.mark.sqlite_file
 def connect(*arguments, real=sqlite3.connect, **options):
     connection = real(*arguments, **options)
     connection.set_trace_callback(lambda sql: {statement!r} in sql and os.kill(os.getpid(), 9))

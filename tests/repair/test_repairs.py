@@ -185,6 +185,7 @@ def test_a_kill_at_any_step_leaves_it_done_or_undone(stocked, tmp_path_factory, 
         shop.land("C_20240115.csv", 4)
         shop.run()
         shop.repair("withdraw", "C_*", date=DAY, reason="r")
+    shop.site.copy_ledger(shop.site.ledger, shop.home / "backup")
     start = shutil.copytree(shop.home, tmp_path_factory.mktemp("start") / "home")
     every_byte = sorted([*shop.site.files("raw").values(), *shop.site.files("quarantine").values()])
     for step in itertools.count():
@@ -227,3 +228,5 @@ def test_the_manuals_commands_work_on_the_demo(site):
         result = site.run(*words, *["--yes"] * (words[0] != "wait"), cwd=site.home / "demo")
         assert result.code == 0, (command, result.out, result.err)
     assert site.run("verify", cwd=site.home / "demo").code == 0
+        shop.lose_ledger()
+        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)

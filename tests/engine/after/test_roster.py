@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 STORES = [f"ST{number:03}" for number in range(1, 11)]
@@ -42,7 +40,7 @@ def test_the_archive_answers_when_the_ledger_is_lost(site):
     site.feed(ROSTER)
     land(site, STORES[:8])
     site.once()
-    shutil.rmtree(site.home / ".stampsync")
+    site.lose_ledger()
     assert missing(site.once()) == STORES[8:]
 
 

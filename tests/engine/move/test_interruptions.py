@@ -8,7 +8,6 @@ import itertools
 import os
 import shutil
 import signal
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -23,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 def afresh(site):
-    for folder in (site.landing, site.raw, site.home / ".stampsync"):
+    site.lose_ledger()
+    for folder in (site.landing, site.raw):
         shutil.rmtree(folder, ignore_errors=True)
     for path, data in LANDED.items():
         site.land(path, data)
@@ -59,9 +59,7 @@ def assert_moved_once(mover, contents):
     assert Counter(site.files("raw").values()) == Counter(contents)
     assert not site.files("landing")
     assert not list(site.home.glob("[lr]*/**/.*"))
-    with sqlite3.connect(site.home / ".stampsync/ledger.sqlite") as ledger:
-        rows = ledger.execute("SELECT outcome, removed_time > 0 FROM files").fetchall()
-    ledger.close()
+    rows = site.sql("SELECT outcome, removed_time > 0 FROM files")
     assert rows == [("delivered", 1)] * len(contents)
 
 

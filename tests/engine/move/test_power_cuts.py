@@ -18,6 +18,8 @@ from stampsync.engine.move import transfer
 from stampsync.query.context import Query
 from stampsync.query.verify import Verification
 
+pytestmark = pytest.mark.sqlite_file
+
 DAY = "date=2024-01-15"
 OLD = {f"{DAY}/same_20240115.csv": b"same", f"{DAY}/changed_20240115.csv": b"first"}
 LANDED = {"new.csv": b"new", "same.csv": b"same", "changed.csv": b"second", "acme/deep.csv": b"deep"}

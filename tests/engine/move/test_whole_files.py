@@ -140,6 +140,7 @@ def test_the_nearest_marker_above_speaks_for_partitions(site):
 
 
 @pytest.mark.parametrize(("folder_mode", "made"), [(0o777, 0o775), (0o700, 0o700)])
+@pytest.mark.sqlite_file
 def test_nothing_is_more_open_than_what_it_is_made_from(site, folder_mode, made):
     site.landing.chmod(folder_mode)
     site.land("a.csv").chmod(0o666)
