@@ -39,7 +39,7 @@ def overwrite(offset):
 @pytest.mark.parametrize(
     ("damage", "way_out"),
     [
-        (lambda site: sql(site, "PRAGMA user_version = 99"), "Upgrade stampsync"),
+        (lambda site: site.sql("PRAGMA user_version = 99"), "Upgrade stampsync"),
         (overwrite(0), "aside to start a new one"),
         (overwrite(40960), "aside to start a new one"),
     ],
@@ -70,5 +70,5 @@ def test_a_format_1_ledger_with_an_open_intent_and_its_claim_opens_whole(site):
     assert [event["destination"] for event in result.events("delivered")] == [
         f"{site.raw}/date=2024-01-15/cut_20240115.csv"
     ]
-    assert sql(site, "SELECT source FROM files WHERE outcome = 'delivered'") == [("old.csv",), ("cut.csv",)]
+    assert site.sql("SELECT source FROM files WHERE outcome = 'delivered'") == [("old.csv",), ("cut.csv",)]
     assert (len(site.files("raw")), site.files("landing")) == (2, {})

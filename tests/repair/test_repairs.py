@@ -200,6 +200,8 @@ def test_a_kill_at_any_step_leaves_it_done_or_undone(stocked, tmp_path_factory, 
             break
         shutil.rmtree(shop.home)
         shutil.copytree(start, shop.home)
+        shop.lose_ledger()
+        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
     assert (step > 0, shop.merged()) == (True, after)
 
 
@@ -228,5 +230,3 @@ def test_the_manuals_commands_work_on_the_demo(site):
         result = site.run(*words, *["--yes"] * (words[0] != "wait"), cwd=site.home / "demo")
         assert result.code == 0, (command, result.out, result.err)
     assert site.run("verify", cwd=site.home / "demo").code == 0
-        shop.lose_ledger()
-        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
