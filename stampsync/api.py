@@ -180,9 +180,15 @@ def excuse(
 
 
 def rerun(
-    step: str | None = None, *, date: Day, to: Day | None = None, dry_run: bool = False, **where: Unpack[Where]
+    step: str | None = None,
+    *,
+    date: Day,
+    to: Day | None = None,
+    done: bool = False,
+    dry_run: bool = False,
+    **where: Unpack[Where],
 ) -> Outcomes:
-    return _repair("rerun", lambda plan: plan.rerun(step, date, to), dry_run, where)
+    return _repair("rerun", lambda plan: plan.rerun(step, date, to, done), dry_run, where)
 
 
 def adopt(

@@ -7,8 +7,10 @@ from stampsync.cli import options, repairs
 
 @click.command()
 @click.argument("step", required=False)
-@options.together(options.dates, repairs.yes, repairs.common)
-def rerun(step: str | None, date: str | None, to: str | None, **rest: Any) -> None:
+@options.dates
+@click.option("--done", is_flag=True, help="Run nothing: this command or copy did finish with its parked files.")
+@options.together(repairs.yes, repairs.common)
+def rerun(step: str | None, date: str | None, to: str | None, done: bool, **rest: Any) -> None:
     """Offer some dates' files to the steps again, parked ones too.
 
     Rows never double. A command or a copy is repeated only if STEP names it.
@@ -17,4 +19,4 @@ def rerun(step: str | None, date: str | None, to: str | None, **rest: Any) -> No
     Example:
       stampsync rerun load --date 2024-01-15
     """
-    repairs.repair("rerun", lambda plan: plan.rerun(step, date, to), **rest)
+    repairs.repair("rerun", lambda plan: plan.rerun(step, date, to, done), **rest)

@@ -47,8 +47,11 @@ class Repairs:
         plan = partial(records.excuse, values=values, dates=self._dates(date, to), reason=_said(reason), undo=undo)
         return self._plans(plan, ConfigError(f"no chosen feed expects {' '.join(values) or 'any files'}"))
 
-    def rerun(self, step: str | None, date: Day, to: Day) -> list[Plan]:
+    def rerun(self, step: str | None, date: Day, to: Day, done: bool) -> list[Plan]:
         records.check_step_name(self._feeds, step)
+        if done:
+            plan = partial(records.mark_done, name=step, dates=self._dates(date, to))
+            return self._plans(plan, StampsyncError("--done needs the name of a command or a copy with a parked file"))
         plan = partial(records.rerun, name=step, dates=self._dates(date, to))
         return self._plans(plan, ConfigError("there is no step to run again; a command or a copy must be named"))
 

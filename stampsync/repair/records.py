@@ -58,6 +58,31 @@ def rerun(run: Run, feed: Feed, name: str | None, dates: Dates) -> Plan:
     return Plan(feed, actions, apply, again={step.key for step in steps})
 
 
+def mark_done(run: Run, feed: Feed, name: str | None, dates: Dates) -> Plan:
+    """Take the user's word for a command's or a copy's parked files. A table would only be wrong in silence."""
+    steps, span = run.ledger.steps, days(dates.first, dates.last)
+    parked = [
+        (step, day.date, file.current)
+        for day in run.catalog(feed).days(span)
+        for step in feed.steps
+        if step.name == name and not step.step.repeats_harmlessly
+        for results in [steps.of(feed.name, step.key, day.date)]
+        for file in day.files
+        if results.get(file.current.id)
+    ]
+    actions = [Action("done", feed.name, date, f"step {step.name} of {row.path}") for step, date, row in parked]
+
+    def apply(_: Progress) -> Outcomes:
+        with run.lock(f"steps of {feed.name}"), run.ledger.transaction():
+            for step, date, row in parked:
+                steps.add(feed.name, step.key, date, [row.id], None)
+            log(run, actions)
+            follow_up(run, feed, span)
+        yield from actions
+
+    return Plan(feed, actions, apply)
+
+
 def adopt(run: Run, feed: Feed, dates: Dates | None, *, done: bool) -> Plan:
     catalog = run.catalog(feed)
     mounts = sorted({point for store in (feed.source, *feed.targets) for point in lost_mounts(run.ledger, store)})

@@ -41,7 +41,7 @@ _NOT_TAKEN = 'it is queued until {} has been taken; if nobody takes files there,
 _BEHIND = "it is queued behind an earlier file for {}"
 _IN_DOUBT = (
     "a run was cut off as it sent this to {}, where it is not now, so the partner may have taken it; "
-    "ask them, and if they lack it, run `stampsync rerun` with this step's name"
+    "ask them, and run `stampsync rerun` with this step's name, and with --done if they have it"
 )
 
 

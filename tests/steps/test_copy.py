@@ -78,7 +78,8 @@ def test_a_changed_setting_sends_nothing_again_and_only_a_named_rerun_does(site)
     assert take(site) == b"1"
 
 
-def test_a_file_in_doubt_is_parked_and_a_rerun_sends_it_alone(site):
+@pytest.mark.parametrize("they_have_it", [False, True])
+def test_a_file_in_doubt_is_parked_and_a_rerun_sends_it_alone(site, they_have_it):
     site.feed(PUSH)
     site.land("a", "1")
     site.once()
@@ -88,8 +89,9 @@ def test_a_file_in_doubt_is_parked_and_a_rerun_sends_it_alone(site):
     assert site.once(env=site.env | {"PYTHONPATH": f"{hook}:{site.env.get('PYTHONPATH', '')}"}).code == -9
     assert "may have taken it" in site.once().events("failed")[0]["reason"]
     assert (site.once("--strict").code, take(site)) == (3, None)
-    site.run("rerun", "copy", "--date", "2024-01-15")
-    assert take(site) == b"2"
+    assert site.run("rerun", "copy", "--date", "2024-01-15", *["--done"] * they_have_it).code == 0
+    assert take(site) == (None if they_have_it else b"2")
+    assert "may have taken" not in site.run("status", "--date", "2024-01-15").out
     assert (site.once("--strict").code, take(site)) == (0, None)
 
 
