@@ -74,7 +74,7 @@ def once(
     dates = Dates.parse(date, to, loaded.calendar.today(time.time()))
 
     def events() -> Generator[Event | Summary, None, None]:
-        with Ledger(loaded.state, read_only=dry_run, patience=loaded.patience) as ledger:
+        with Ledger(loaded.ledger, read_only=dry_run, patience=loaded.patience) as ledger:
             yield from run_once(Run(loaded, ledger, dates=dates, dry_run=dry_run, strict=strict, replace=replace))
 
     return events()
@@ -113,7 +113,7 @@ def log(
     from stampsync.report.log import LogReport
 
     with Query(_choice(where)) as query:
-        query.require_ledger()
+        query.ledger.require_existing()
         query.follow_moved_archives()
         search = LogSearch(query, pattern, query.dates(date, to), run)
         entries = search.latest(with_checksums=True) if latest else search.with_operations()
@@ -180,9 +180,15 @@ def excuse(
 
 
 def rerun(
-    step: str | None = None, *, date: Day, to: Day | None = None, dry_run: bool = False, **where: Unpack[Where]
+    step: str | None = None,
+    *,
+    date: Day,
+    to: Day | None = None,
+    done: bool = False,
+    dry_run: bool = False,
+    **where: Unpack[Where],
 ) -> Outcomes:
-    return _repair("rerun", lambda plan: plan.rerun(step, date, to), dry_run, where)
+    return _repair("rerun", lambda plan: plan.rerun(step, date, to, done), dry_run, where)
 
 
 def adopt(

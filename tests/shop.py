@@ -4,7 +4,6 @@ import contextlib
 import datetime as dt
 import itertools
 import os
-import shutil
 import signal
 import sqlite3
 
@@ -52,7 +51,7 @@ class Shop:
         config = load_config(Choice(config=self.home / "stampsync.toml", settle=0))
         if at:
             options["clock"] = lambda: dt.datetime.fromisoformat(f"{at}T12:00Z").timestamp()
-        with Ledger(config.state, read_only=options.get("dry_run", False)) as ledger:
+        with Ledger(config.ledger, read_only=options.get("dry_run", False)) as ledger:
             return list(run_once(Run(config, ledger, dates=Dates.parse(date, None, dt.date.min), **options)))[:-1]
 
     def names(self, *arguments, **options):
@@ -78,7 +77,7 @@ class Shop:
         assert (self.merged(), self.table(), self.latest("--date", "2024-01-15")) == (sorted(numbers),) * 3
 
     def lose_ledger(self):
-        shutil.rmtree(self.home / ".stampsync")
+        self.site.lose_ledger()
 
     def repair(self, command, *arguments, **options):
         """Call the API in this process. Give the names of what it reports, less steps."""
@@ -96,9 +95,9 @@ class Shop:
         if (child := os.fork()) == 0:
             calls = itertools.count()
 
-            def hooked(call, counts=lambda *_: True):
+            def hooked(call):
                 def hook(*arguments, **options):
-                    if counts(*arguments) and next(calls) == step:
+                    if next(calls) == step:
                         os.kill(os.getpid(), signal.SIGKILL)
                     return call(*arguments, **options)
 
@@ -107,7 +106,7 @@ class Shop:
             try:
                 for name in ("rename", "replace", "unlink", "fsync"):
                     setattr(os, name, hooked(getattr(os, name)))
-                Database.rows = hooked(Database.rows, lambda _, sql, *values: sql == "COMMIT")
+                Database._commit = hooked(Database._commit)
                 action()
             finally:
                 os._exit(0)

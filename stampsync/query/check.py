@@ -1,5 +1,6 @@
 """Trying all that a config names, without moving anything."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -40,27 +41,37 @@ def check_all(config: Config) -> Iterator[Check]:
             if is_silent:
                 yield Check(subject, True, feed)
 
-    yield from attempt(f"state {config.state}", None, partial(_check_state, config.state))
+    state = config.ledger if isinstance(config.ledger, Path) else "on PostgreSQL"
+    yield from attempt(f"state {state}", None, partial(_check_ledger, config.ledger))
     for feed in config.feeds:
         yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, config, feed))
         if feed.rivals:
             yield from attempt("match", feed.name, partial(check_no_file_is_shared, feed))
         for target in feed.targets:
             yield from attempt(f"destination {target.location}", feed.name, partial(_check_target, target))
+        if decrypter := feed.contents.decrypter:
+            yield from attempt("decrypt", feed.name, decrypter.check)
+        for one in feed.contents.checks:
+            yield from attempt(f"check {one.name}", feed.name, one.check.check)
         for step in feed.steps:
             yield from attempt(f"step {step.name}", feed.name, step.step.check)
+            for store in step.step.stores():
+                with contextlib.closing(store):
+                    yield from attempt(
+                        f"step {step.name} to {store.location}", feed.name, partial(_check_target, store)
+                    )
     for channel in config.channels:
         yield from attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
 
 
-def _check_state(state: Path) -> str | None:
-    with Ledger(state, read_only=True) as ledger:
+def _check_ledger(place: Path | str) -> str | None:
+    with Ledger(place, read_only=True) as ledger:
         ledger.database.check()
-    return _check_creatable(state)
+    return _check_creatable(place) if isinstance(place, Path) else ledger.database.location
 
 
 def _check_source(config: Config, feed: Feed) -> Iterator[str]:
-    with Ledger(config.state, read_only=True) as ledger:
+    with Ledger(config.ledger, read_only=True) as ledger:
         require_reachable(feed, ledger)
     first = next(Scan(feed.source, feed.selection.enters).all(), None)
     if feed.source.local_path and not feed.keep_source and not os.access(feed.source.local_path, os.W_OK):

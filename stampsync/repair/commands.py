@@ -47,8 +47,11 @@ class Repairs:
         plan = partial(records.excuse, values=values, dates=self._dates(date, to), reason=_said(reason), undo=undo)
         return self._plans(plan, ConfigError(f"no chosen feed expects {' '.join(values) or 'any files'}"))
 
-    def rerun(self, step: str | None, date: Day, to: Day) -> list[Plan]:
+    def rerun(self, step: str | None, date: Day, to: Day, done: bool) -> list[Plan]:
         records.check_step_name(self._feeds, step)
+        if done:
+            plan = partial(records.mark_done, name=step, dates=self._dates(date, to))
+            return self._plans(plan, StampsyncError("--done needs the name of a command or a copy with a parked file"))
         plan = partial(records.rerun, name=step, dates=self._dates(date, to))
         return self._plans(plan, ConfigError("there is no step to run again; a command or a copy must be named"))
 
@@ -103,7 +106,7 @@ def open_repairs(
     stop: threading.Event | None = None,
 ) -> Iterator[Repairs]:
     config = load_config(choice)
-    with Ledger(config.state, read_only=dry_run, patience=config.patience) as ledger:
+    with Ledger(config.ledger, read_only=dry_run, patience=config.patience) as ledger:
         run = Run(config, ledger, dry_run=dry_run, command=command, observer=observer, stop=stop)
         with contextlib.closing(run):
             yield Repairs(run)

@@ -185,6 +185,7 @@ def test_a_kill_at_any_step_leaves_it_done_or_undone(stocked, tmp_path_factory, 
         shop.land("C_20240115.csv", 4)
         shop.run()
         shop.repair("withdraw", "C_*", date=DAY, reason="r")
+    shop.site.copy_ledger(shop.site.ledger, shop.home / "backup")
     start = shutil.copytree(shop.home, tmp_path_factory.mktemp("start") / "home")
     every_byte = sorted([*shop.site.files("raw").values(), *shop.site.files("quarantine").values()])
     for step in itertools.count():
@@ -199,6 +200,8 @@ def test_a_kill_at_any_step_leaves_it_done_or_undone(stocked, tmp_path_factory, 
             break
         shutil.rmtree(shop.home)
         shutil.copytree(start, shop.home)
+        shop.lose_ledger()
+        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
     assert (step > 0, shop.merged()) == (True, after)
 
 
@@ -216,6 +219,9 @@ def test_it_works_beside_a_watcher(stocked):
 
 def test_the_manuals_commands_work_on_the_demo(site):
     assert site.run("demo", "demo").code == 0
+    config = site.home / "demo/stampsync.toml"
+    more = 'retain = "400d"\n[[feed.step]]\ntype = "load"\ntable = "sales"\n'
+    config.write_text(config.read_text().replace("\n# The bank", f"{more}\n# The bank"))
     page = (Path(__file__).parents[2] / "docs/repairs.md").read_text()
     commands = re.findall(r"(?m)^stampsync (.*)$", page)
     assert len(commands) > 8
