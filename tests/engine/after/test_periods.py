@@ -1,7 +1,5 @@
 """Hourly, weekly and monthly feeds, and dates that differ from what a name says."""
 
-import shutil
-
 import pytest
 
 UTC = 'timezone = "UTC"\n'
@@ -84,7 +82,7 @@ def test_a_month_end_file_is_due_on_the_third_workday_after(site, at):
         ).code
         == 0
     )
-    shutil.rmtree(site.home / ".stampsync")
+    site.lose_ledger()
     assert told(site.once("--to", "2024-08-31", date="2024-07-31"), "missing") == ["2024-07-01"]
 
 
@@ -126,7 +124,7 @@ def test_a_name_that_carries_the_send_date(site, at):
 )
 def test_a_lost_ledger_neither_shrinks_nor_doubles_a_date_that_was_offset_and_redated(site, settings, path):
     def came():
-        shutil.rmtree(site.home / ".stampsync")
+        site.lose_ledger()
         events = site.run("status", "--json", "--date", "2024-01-12", "--to", "2024-01-18").events("expected")
         return [(event["date"], event.get("hour", 13)) for event in events if event["state"] == "on_time"]
 

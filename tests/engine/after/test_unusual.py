@@ -66,6 +66,7 @@ def test_with_reject_it_is_never_published_until_it_is_released(site, fault):
     assert site.once().counts == {"duplicate": 1}
 
 
+@pytest.mark.sqlite_file
 def test_a_ledger_with_files_alone_is_history_enough_and_the_notice_is_queued(site):
     site.feed(FEED)
     land_history(site)
