@@ -106,7 +106,7 @@ class SqliteDatabase(Database):
         self.rows("BEGIN" if self.read_only else "BEGIN IMMEDIATE")
 
     def _read_columns(self, table: str) -> list[str]:
-        return [name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)]
+        return [column[1] for column in self.rows(f"PRAGMA table_info({table})")]
 
     def _copy_for_this_connection(self, table: str) -> None:
         ((create,),) = self.rows("SELECT sql FROM main.sqlite_master WHERE name = ?", table)

@@ -1,5 +1,6 @@
 """A table of the config, read with errors that name the key and the nearest valid word."""
 
+import functools
 import re
 import typing
 from collections.abc import Callable, Collection, Mapping
@@ -14,6 +15,7 @@ from stampsync.plugin.storage import Store
 from stampsync.plugin.text import suggest
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
+_type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
@@ -55,7 +57,7 @@ class Settings(msgspec.Struct, frozen=True):
 
     def read(self, shape: type[Shape]) -> Shape:
         """Check the values against a struct."""
-        types = typing.get_type_hints(shape)
+        types = _type_hints(shape)
         for key, value in self.values.items():
             if key not in types:
                 raise ConfigError(f"unknown setting '{key}'; {suggest(key, [*types, *self.other_keys])}")

@@ -157,7 +157,7 @@ def test_a_copy_there_and_back_beside_a_watcher_is_the_same_ledger(shop):
         shop.land(f"{os.fsdecode(name)}_20240115.csv", number)
     site.once()
     watcher = site.start("watch")
-    next(watcher.stderr)
+    next(watcher.stdout)
     again = f"{site.ledger}?schema=again"
     assert site.run("ledger", "copy", "backup").code == 0
     assert site.run("ledger", "copy", again, "--state", "backup").code == 0

@@ -59,10 +59,18 @@ def assert_finished_once(site):
     ]
 
 
+@pytest.mark.sqlite_file
 def test_nothing_is_delivered_loaded_or_announced_twice(old):
     assert_finished_once(old)
 
 
+@pytest.mark.postgres_ledger
+def test_an_old_ledger_can_be_copied_to_a_server(old):
+    assert old.run("ledger", "copy", old.ledger, "--state", ".stampsync").code == 0
+    assert_finished_once(old)
+
+
+@pytest.mark.sqlite_file
 def test_readers_leave_an_old_ledger_as_it_is(old):
     before = old.files(".stampsync")
     assert len(old.run("log", "--json").events("delivered")) == 3
@@ -73,11 +81,10 @@ def test_readers_leave_an_old_ledger_as_it_is(old):
 
 
 @pytest.mark.parametrize("statement", ["DROP TABLE old_routes", "UPDATE files", "COMMIT"])
+@pytest.mark.sqlite_file
 def test_a_kill_in_mid_migration_is_harmless(old, statement):
     old.land("../hook/sitecustomize.py", f"""
 import os, sqlite3
-
-pytestmark = pytest.mark.sqlite_file
 def connect(*arguments, real=sqlite3.connect, **options):
     connection = real(*arguments, **options)
     connection.set_trace_callback(lambda sql: {statement!r} in sql and os.kill(os.getpid(), 9))
@@ -89,6 +96,7 @@ sqlite3.connect = connect
     assert_finished_once(old)
 
 
+@pytest.mark.sqlite_file
 def test_a_migrated_ledger_has_the_tables_and_indexes_of_a_new_one(old):
     def structure(state):
         with Ledger(state) as ledger:
