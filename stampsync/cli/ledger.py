@@ -12,7 +12,12 @@ from stampsync.plugin import counted, printable
 
 @click.group()
 def ledger() -> None:
-    """Copy the ledger, as a backup or to move it."""
+    """Copy the ledger, as a backup or to move it.
+
+    \b
+    Example:
+      stampsync ledger copy backups/monday
+    """
 
 
 @ledger.command()

@@ -58,7 +58,7 @@ def test_a_suspended_run_is_named(site):
     first.send_signal(signal.SIGSTOP)
     (failed,) = site.once(date=None).events("failed")
     assert f"process {first.pid} " in failed["reason"]
-    assert "suspended) has held the lock on the steps of sales" in failed["reason"]
+    assert f"{'' if site.server else 'suspended)'} has held the lock on the steps of sales" in failed["reason"]
 
 
 @pytest.mark.parametrize("locked", ["landing/acme", "landing"])

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from stampsync import LedgerError
 from stampsync.engine.move.sidecars import Sidecars
+from stampsync.local.source import LocalSource
 
 LANDED = {"a.csv": b"first", "acme/b.csv": b"second"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -194,6 +195,18 @@ def test_bytes_that_change_after_their_checksum_was_checked_are_not_published(mo
 
     monkeypatch.setattr(Sidecars, "save", swap)
     assert (mover.run()[0].reason, site.files("raw")) == ("it no longer matches its checksum file", {})
+
+
+@pytest.mark.parametrize("mover", ["copy"], indirect=True)
+def test_a_file_whose_two_readings_differ_is_not_published(mover, monkeypatch):
+    """It is read twice if it has the path, size and mtime of an earlier one."""
+    for data in (b"first", b"later"):
+        os.utime(mover.site.land("a.csv", data), (1, 1))
+        if data == b"later":
+            readings = iter([b"later", b"other"])
+            monkeypatch.setattr(LocalSource, "read_claimed", lambda *_, readings=readings: iter([next(readings)]))
+        events = mover.run()
+    assert (events[0].reason, list(mover.site.files("raw").values())) == ("it changed while it was read", [b"first"])
 
 
 def test_a_removal_that_failed_is_all_that_the_next_run_does(mover):
