@@ -56,12 +56,13 @@ class ArchiveWalk:
     def of_dates(self, dates: Collection[dt.date]) -> Iterator[Entry]:
         places = [_Place(self._feed, date) for date in dates]
         tops = sorted({place.top for place in places})
+        named = {*dates, *(date - self._feed.calendar.date_offset for date in dates)}
 
         def enter(folder: str) -> bool:
             parts = folder.split("/")
             fitting = [place for place in places if place.may_hold(parts)]
             told = path_date(f"{folder}/", dt.MAXYEAR)
-            if not fitting or told is None or told in dates or fitting[0].below_senders_folder is None:
+            if not fitting or told is None or told in named or fitting[0].below_senders_folder is None:
                 return bool(fitting)
             if folder_date(folder):
                 return False

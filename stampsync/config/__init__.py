@@ -7,11 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stampsync.config import model
 from stampsync.config.document import Environment, find_config, read_document
 from stampsync.config.feeds import Builder
 from stampsync.config.folders import Folders, resolved
-from stampsync.config.model import Feed
+from stampsync.config.model import Config, Feed
 from stampsync.config.places import Paths
 from stampsync.config.plugins import Plugins
 from stampsync.config.registry import Registry
@@ -24,11 +23,6 @@ __all__ = ["Choice", "Config", "Feed", "load_config"]
 
 Place = str | os.PathLike[str]
 MOST_WORKERS = 64
-
-
-class Config(model.Config, kw_only=True):
-    ledger: Path | str
-    """The state folder, or a PostgreSQL URL. With a URL, `state` is only for plugins that must keep files."""
 
 
 class Choice(Struct, frozen=True):

@@ -98,7 +98,10 @@ class Feed(Struct, kw_only=True):
 
 class Config(Struct, kw_only=True, dict=True):
     path: Path | None
+    ledger: Path | str
+    """The state folder, or a PostgreSQL URL."""
     state: Path
+    """The state folder. With a URL, it is only for plugins that must keep files."""
     calendar: Calendar
     feeds: Sequence[Feed]
     """Those that the command line chose."""

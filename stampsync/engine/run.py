@@ -88,7 +88,7 @@ class Turn:
                 yield from (
                     self._move()
                     if feed.roster is None
-                    else self._move_and_check(RosterCheck(run, feed, feed.roster, self._progress))
+                    else self._move_and_check(RosterCheck(run, feed, self._progress))
                 )
         except Stopped:
             return

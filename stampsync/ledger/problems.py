@@ -9,7 +9,7 @@ from msgspec import Struct
 from stampsync.ledger.arrivals import pack_fields, unpack_fields
 from stampsync.ledger.database import Database, Row
 
-Area = Literal["feed", "file", "step", "notify"]
+Area = Literal["feed", "file", "step", "notify", "roster"]
 
 
 class Problem(Struct, gc=False):

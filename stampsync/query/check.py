@@ -45,6 +45,9 @@ def check_all(config: Config) -> Iterator[Check]:
     yield from attempt(f"state {state}", None, partial(_check_ledger, config.ledger))
     for feed in config.feeds:
         yield from attempt(f"source {feed.source.location}", feed.name, partial(_check_source, config, feed))
+        if feed.roster_file:
+            problem = feed.roster_file.problem()
+            yield Check(f"roster {feed.roster_file.path}", not problem, feed.name, problem)
         if feed.rivals:
             yield from attempt("match", feed.name, partial(check_no_file_is_shared, feed))
         for target in feed.targets:

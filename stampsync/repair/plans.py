@@ -60,7 +60,7 @@ def carry_out(run: Run, plans: Iterable[Plan]) -> Outcomes:
         else:
             yield from plan.apply(progress)
         if feed.roster:
-            yield from RosterCheck(run, feed, feed.roster, progress).of_dates(plan.changed_dates)
+            yield from RosterCheck(run, feed, progress).of_dates(plan.changed_dates)
         yield from Steps(run, feed, progress, catch_up=False, again=plan.again)
         for channel in run.config.channels:
             yield from Notices(run, channel).send(feed.name)

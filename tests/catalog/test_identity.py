@@ -237,3 +237,21 @@ def test_only_the_dates_place_is_listed(shop, monkeypatch, layout, listed):
     shop.lose_ledger()
     assert [event.event for event in shop.run("2024-01-15")] == ["step"]
     assert seen == listed
+
+
+def test_a_lost_ledger_under_a_date_offset_finds_the_senders_folder_of_another_day(shop):
+    shop.configure('match = "{date}/{store}/x.csv"\ndate_offset = -1')
+    shop.land("2024-01-16/A/x.csv", 1)
+    shop.run()
+    shop.lose_ledger()
+    shop.land("2024-01-16/B/x.csv", 2)
+    shop.run()
+    shop.holds(1, 2)
+
+
+def test_check_names_a_roster_file_that_cannot_be_read(site):
+    site.feed('match = "{store}.csv"\nroster = "stores.csv"')
+    result = site.run("check")
+    assert (result.code != 0, "stores.csv" in result.out + result.err) == (True, True)
+    site.land("../stores.csv", "store\nA\n")
+    assert site.run("check").code == 0

@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import cast
 
 from stampsync.catalog import Catalog, Day, File
 from stampsync.catalog.expected import Expected
@@ -18,7 +17,6 @@ from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
 from stampsync.engine.waits import Progress
 from stampsync.ledger import Ledger
-from stampsync.ledger.problems import Area
 from stampsync.plugin import Event, EventName
 from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
@@ -57,7 +55,7 @@ def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key,
 class RosterCheck:
     """A period is named by its first date. A roster file is read again when this is made, before files move."""
 
-    def __init__(self, run: Run, feed: Feed, roster: Roster, progress: Progress) -> None:
+    def __init__(self, run: Run, feed: Feed, progress: Progress) -> None:
         if feed.roster_file:
             feed.roster_file.refresh()
         self._run, self._feed, self._progress = run, feed, progress
@@ -113,7 +111,7 @@ class RosterCheck:
     def _begin(self) -> Iterator[Event]:
         """Report a roster file that is broken, or else record the roster."""
         run, feed, problem = self._run, self._feed, self._expected.problem
-        problems = ProblemLog(run, feed.name, cast(Area, "roster"))
+        problems = ProblemLog(run, feed.name, "roster")
         failure = run.event("failed", feed.name, reason=problem)
         is_news = problem and problems.report("", failure)
         problems.save()

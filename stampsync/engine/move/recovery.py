@@ -41,7 +41,8 @@ def recover(run: Run, feed: Feed, progress: Progress, *, thoroughly: bool) -> It
         except OSError as error:
             raise Unreachable(f"{target.location} is unreachable: {explain(error)}") from error
         for row, arrival in recorder.finish_open_intents():
-            yield from [] if arrival.outcome == "withdrawn" else [(row, recorder.event(arrival))]
+            if arrival.outcome != "withdrawn":
+                yield from ((row, event) for event in recorder.events([arrival]))
     yield from ((0, event) for event in remove_gone_copies(run, feed, progress))
 
 
