@@ -86,18 +86,18 @@ class Remedies:
         return [self._command("release", [self._pattern(location)], "--reason", "accepted as it is")]
 
     def _unpark(self, step: str, location: str, date: dt.date) -> list[str]:
-        """Either the file is at fault, or the step was."""
+        """Either the file is at fault, or the step was. A `rerun` of a copy would send the date's other files again."""
+        is_harmless = any(one.name == step and one.type in ("merge", "load") for one in self._feed.steps)
         return [
             self._command("withdraw", [self._pattern(location)], "--date", str(date), "--reason", "cannot be read"),
-            self._command("rerun", [step], "--date", str(date)),
+            self._command("rerun", [step], "--date", str(date)) if is_harmless else self._run_dates(date, date),
         ]
 
     def _retry(self, date: dt.date | None, file: str | None) -> str:
         if date is None:
             return self._on_feed("check")
-        if file and date - self._feed.calendar.date_offset not in dates_in(
-            file
-        ):  # A range would pass over an undated file.
+        named = date - self._feed.calendar.date_offset
+        if file and named not in dates_in(file):  # A range would pass over an undated file.
             return self._on_feed("once", "--date", str(date))
         return self._run_dates(date, date)
 

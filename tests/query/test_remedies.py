@@ -1,4 +1,5 @@
 import datetime as dt
+import gzip
 import os
 import subprocess
 
@@ -96,6 +97,17 @@ def test_a_parked_file_is_withdrawn_or_tried_again(site):
     ]
     parked = Event("parked", "run", "sales", DATE, event["source"], step="merge")
     assert remedies(site).for_event(parked) == [withdraw, rerun]
+
+
+def test_no_command_for_a_parked_copy_sends_the_dates_other_files_again(site):
+    site.feed('check_format = false\n[[feed.step]]\ntype = "copy"\nto = "out/"\nextract = true')
+    site.land("paid.csv")
+    site.land("bad.gz", gzip.compress(b"cut")[:-2])
+    site.once()
+    (site.home / "out/paid.csv").unlink()
+    _, again = commands(site)
+    site.run(*pasted(again))
+    assert not site.files("out")
 
 
 def test_the_command_for_a_step_that_is_behind_mends_it_and_takes_no_undated_file(site):
