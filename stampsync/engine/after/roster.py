@@ -94,7 +94,8 @@ class RosterCheck:
         run, feed, ledger = self._run, self._feed, self._run.ledger
         now, touched = run.clock(), ledger.follow_ups.due(feed.name, "roster")
         deadlines = Deadlines(run, feed, now)
-        periods = self._periods({*touched, *deadlines.passed, *(() if run.dates else self._heard)}, now)
+        unasked = () if run.dates else (*self._heard, *self._still_missing(now))
+        periods = self._periods({*touched, *deadlines.passed, *unasked}, now)
         if run.watching:
             changed = self._calendar.periods(touched)
             periods = [one for one in periods if one in deadlines.passed or self._has_news(one, now, changed)]
@@ -131,6 +132,11 @@ class RosterCheck:
         if days_off and not run.watching:
             run.observer.note(f"{self._feed.name}: the roster was not checked for {', '.join(days_off)}: a day off")
         return list(filter(calendar.expects_files, periods))
+
+    def _still_missing(self, now: float) -> list[dt.date]:
+        """Without these, a retry under `--strict` would succeed only because the last deadline had been reported."""
+        last = self._run.is_strict and self._calendar.has_deadline and self._calendar.last_deadline(now)
+        return list(filter(self._expected.reported, self._calendar.due_between(last - 1, now))) if last else []
 
     def _overdue(self, period: dt.date, now: float) -> set[int | None]:
         return self._calendar.overdue(period, now, is_checked=not self._run.watching)

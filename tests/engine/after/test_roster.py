@@ -88,3 +88,11 @@ def test_the_archive_answers_with_a_folder_for_each_store(site):
     site.once("--state", "elsewhere")
     site.land("B/sales.csv")
     assert missing(site.once()) == ["C"]
+
+
+def test_a_strict_retry_with_no_date_stays_red(site):
+    site.feed('match = "a_{date}.csv"\nexpect = true\ndue = "00:00"\ndue_after_days = 2')
+    results = [site.once("--strict", date=None) for _ in range(2)]
+    assert [result.code for result in results] == [3, 3]
+    site.land(f"a_{results[1].events('missing')[0]['date']}.csv")
+    assert site.once("--strict", date=None).code == 0
