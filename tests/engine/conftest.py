@@ -11,7 +11,7 @@ NOBODY = 65534
 # The interpreter may lie where that user cannot read, so all that a run needs is loaded first.
 AS_NOBODY = f"""
 import os, sys, blake3, difflib, encodings.utf_8_sig, shutil, structlog
-import stampsync.cli.once, stampsync.cli.status, stampsync.ledger
+import stampsync.cli.log, stampsync.cli.once, stampsync.cli.status, stampsync.ledger
 from pathlib import Path
 if os.environ.get("STAMPSYNC_STATE"):
     stampsync.ledger.Ledger(os.environ["STAMPSYNC_STATE"]).close()
