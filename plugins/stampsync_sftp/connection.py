@@ -1,5 +1,6 @@
 """From a URL and a feed's options to one SSH connection, which the workers share."""
 
+import getpass
 import itertools
 import os
 import re
@@ -59,6 +60,7 @@ class Connection:
         self._loop: EventLoop | None = None
         self._sessions: list[Session] = []
         self._turns = itertools.count()
+        _name_the_local_user()
 
     def session(self, own: bool = False) -> Session:
         """Connect if need be. With `own`, spread callers over as many sessions as the server allows."""
@@ -107,3 +109,11 @@ class Connection:
         if not resolved.config.get("Ciphers"):
             given["encryption_algs"] = _FAST_CIPHERS_FIRST
         return await asyncssh.connect(host, agent_forwarding=False, window=8 << 20, max_pktsize=1 << 17, **given)
+
+
+def _name_the_local_user() -> None:
+    """asyncssh will not connect for a user with no account, as in a container, unless the environment has a name."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["LOGNAME"] = str(os.getuid())
