@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib.util
 import json
 import runpy
 import shutil
@@ -13,8 +14,9 @@ import pytest
 
 from tests.databases import new_database
 
-pytest.importorskip("airflow.sdk")
-pytestmark = pytest.mark.servers
+# Importing Airflow here would have it write a config into the home folder.
+HAS_AIRFLOW = importlib.util.find_spec("airflow")
+pytestmark = [pytest.mark.servers, pytest.mark.skipif(not HAS_AIRFLOW, reason="`tox -e airflow` installs Airflow")]
 parts = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("cluster.py"))))
 
 FILES, ROWS = 10, 50

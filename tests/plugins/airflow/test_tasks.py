@@ -5,11 +5,13 @@ import fcntl
 import importlib.util
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -103,7 +105,7 @@ def test_an_asset_is_marked_once_for_each_change_whoever_delivered_it(dag, site)
     assert dag.marks()[2:] == [("2024-01-15", 1)]
     assert not site.files("landing")
 
-    stampsync.withdraw(None, date="2024-01-15", reason="wrong", feed="sales", config=site.home / "stampsync.toml")
+    stampsync.withdraw("*", date="2024-01-15", reason="wrong", feed="sales", config=site.home / "stampsync.toml")
     dag.run(tasks)
     assert dag.marks()[3:] == [("2024-01-15", 0)]
 
@@ -224,3 +226,14 @@ def test_mistakes_in_a_dag_file_are_refused(dag, site):
     site.config('timezone = "UTC"')
     with pytest.raises(Exception, match=r"needs a \[\[feed\]\]"):
         feed_tasks(config)
+
+
+def test_the_manuals_example_makes_its_tasks_without_the_configs_secrets(dag, site):
+    site.feed('source_options = { password = "${UNSET_HERE}" }')
+    page = (Path(__file__).parents[3] / "docs/airflow.md").read_text()
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    (file := site.home / "example.py").write_text(code.replace("/etc/", f"{site.home}/"))
+    exec(compile(file.read_text(), file, "exec"), defined := {})
+    assert [(task.dag_id, task.task_id, task.asset.name) for task in defined["tasks"].values()] == [
+        ("land", "sales", "sales")
+    ]
