@@ -107,7 +107,8 @@ def test_an_asset_is_marked_once_for_each_change_whoever_delivered_it(dag, site)
 
     stampsync.withdraw("*", date="2024-01-15", reason="wrong", feed="sales", config=site.home / "stampsync.toml")
     dag.run(tasks)
-    assert dag.marks()[3:] == [("2024-01-15", 0)]
+    assert sorted(dag.returned()) == ["a_20240115.csv", "b_20240116.csv"]
+    assert dag.marks()[3:] == [("2024-01-15", 1)]  # The files are as at the first mark, and not as at the last.
 
 
 def test_exit_codes_decide_between_retry_and_failure(dag, site):
