@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stampsync.config.registry import Registry
+from stampsync.config.roster_file import RosterFile
 from stampsync.config.steps import Contents, FeedStep
 from stampsync.plugin import Notifier, Store
 from stampsync.rules.calendars import Calendar
@@ -53,7 +54,9 @@ class Feed(Struct, kw_only=True):
     requires: Sequence[tuple[Store, str]]
     selection: Selection
     layout: Layout
-    roster: Roster | None
+    expect: Roster | None
+    roster_file: RosterFile | None
+    rejects_unusual: bool
     same_file: SameFile
     calendar: Calendar
     min_size: int
@@ -81,6 +84,10 @@ class Feed(Struct, kw_only=True):
     """Set if its folders did not answer while the config was loaded. It waits for them, and raises if one is wrong."""
 
     @property
+    def roster(self) -> Roster | None:
+        return self.roster_file.roster() if self.roster_file else self.expect
+
+    @property
     def sidecars(self) -> list[Sidecar]:
         return [sidecar for sidecar in (self.marker, self.checksum_file) if sidecar]
 
@@ -91,7 +98,10 @@ class Feed(Struct, kw_only=True):
 
 class Config(Struct, kw_only=True, dict=True):
     path: Path | None
+    ledger: Path | str
+    """The state folder, or a PostgreSQL URL."""
     state: Path
+    """The state folder. With a URL, it is only for plugins that must keep files."""
     calendar: Calendar
     feeds: Sequence[Feed]
     """Those that the command line chose."""
