@@ -12,7 +12,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["stampsync", "stampsync.*"]) + find_packages("plugins"),
-    package_dir={f"stampsync_{name}": f"plugins/stampsync_{name}" for name in PLUGINS},
+    package_dir={f"stampsync_{name}": f"plugins/stampsync_{name}" for name in [*PLUGINS, "airflow"]},
     package_data={"": ["py.typed", "*.toml", "*.sql", "*.css", "*.js", "*.html"]},
     install_requires=[
         "blake3>=1.0",
@@ -30,6 +30,7 @@ setup(
         "xxhash>=3.5",
     ],
     extras_require={
+        "airflow": ["apache-airflow>=3.4,<4"],
         "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24", "pycurl>=7.45.6"],
         "notify": ["apprise>=2.2"],
         "pgp": ["python-gnupg>=0.5.4"],
