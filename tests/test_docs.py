@@ -1,5 +1,6 @@
 """The manual describes the product as it is."""
 
+import pkgutil
 import re
 import typing
 from pathlib import Path
@@ -8,16 +9,40 @@ import click
 import pytest
 
 from stampsync.cli import COMMANDS, stampsync
-from stampsync.config import Choice, load_config, settings, steps
+from stampsync.config import Choice, load_config
 from stampsync.engine.context import Run
 from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.plugin import Event, EventName, hooks
-from stampsync.steps.command import CommandSettings
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])}
 MANUAL = "\n".join(PAGES.values())
+
+OF_ALL_STORAGE, OF_ALL_TABLES = "storage.md#Credentials and options", "tables.md#Settings of both steps"
+SETTINGS = {
+    "stampsync.config.settings:FileSettings": ["settings.md#Top level"],
+    "stampsync.config.settings:FeedSettings": ["settings.md#A feed"],
+    "stampsync.config.settings:NotifySettings": ["notifiers.md#Notices"],
+    "stampsync.config.steps:ContentSettings": ["settings.md#A feed"],
+    "stampsync.config.steps:StepSettings": ["steps.md#Settings of every step"],
+    "stampsync.config.steps:CheckSettings": ["checks.md#Settings of every check"],
+    "stampsync.steps.program:CommandSettings": ["steps.md#The command step"],
+    "stampsync.steps.copy:CopySettings": ["copy.md#Copying files out"],
+    "stampsync_azure.client:Options": [OF_ALL_STORAGE, "storage.md#Azure"],
+    "stampsync_s3.client:Options": [OF_ALL_STORAGE, "storage.md#S3"],
+    "stampsync_sftp.connection:Options": [OF_ALL_STORAGE, "storage.md#SFTP"],
+    "stampsync_notify.services:AppriseSettings": ["notifiers.md#apprise"],
+    "stampsync_notify.webhook:WebhookSettings": ["notifiers.md#webhook"],
+    "stampsync_pgp.decrypt:DecryptSettings": ["pgp.md#Decrypting"],
+    "stampsync_pgp.encrypt:EncryptSettings": ["pgp.md#Encrypting a copy"],
+    "stampsync_pgp.encrypt:SigningSettings": ["pgp.md#Signing"],
+    "stampsync_tables.options:Options": [OF_ALL_TABLES],
+    "stampsync_tables.options:MergeOptions": [OF_ALL_TABLES, "tables.md#Merge"],
+    "stampsync_tables.options:LoadOptions": [OF_ALL_TABLES, "tables.md#Load"],
+    "stampsync_tables.options:CheckOptions": [OF_ALL_TABLES, "checks.md#table"],
+}
+"""Each struct that a part of the config is read into, and the headings under which a reader looks for its keys."""
 
 
 def blocks(language):
@@ -60,15 +85,37 @@ def test_each_use_of_the_api_runs(site, monkeypatch, code):
     assert len(site.files("raw")) == 1
 
 
-def test_each_setting_is_documented():
-    structs = [
-        settings.FileSettings,
-        settings.FeedSettings,
-        steps.StepSettings,
-        settings.NotifySettings,
-        CommandSettings,
-    ]
-    assert not undocumented(key for struct in structs for key in struct.__struct_fields__)
+def settings_under(place):
+    """The names in the first column of the tables of settings that lie directly under a heading."""
+    page, heading = place.split("#")
+    (section,) = re.findall(rf"(?ms)^#+ {re.escape(heading)}\n(.*?)(?=^#+ |\Z)", PAGES[ROOT / "docs" / page])
+    rows = "".join(re.findall(r"(?m)^\| (?:Setting|Option|In `).*\n((?:\|.*\n)+)", section))
+    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\|([^|]*)", rows))))
+
+
+def keys_of(struct):
+    return set(pkgutil.resolve_name(struct).__struct_encode_fields__)
+
+
+@pytest.mark.parametrize("struct", SETTINGS)
+def test_each_setting_has_a_row_in_its_own_table(struct):
+    assert not keys_of(struct).difference(*map(settings_under, SETTINGS[struct]))
+
+
+@pytest.mark.parametrize("place", sorted({place for places in SETTINGS.values() for place in places}))
+def test_each_row_is_a_setting(place):
+    structs = [struct for struct, places in SETTINGS.items() if place in places]
+    assert not settings_under(place).difference(*map(keys_of, structs))
+
+
+def test_each_struct_of_settings_has_a_table():
+    found = {
+        f"{'.'.join(path.relative_to(folder).with_suffix('').parts)}:{name}"
+        for folder in (ROOT, ROOT / "plugins")
+        for path in folder.glob("stampsync*/**/*.py")
+        for name in re.findall(r"(?m)^class (\w+Settings|\w*Options)\(", path.read_text())
+    }
+    assert found == set(SETTINGS)
 
 
 def test_each_command_and_option_is_documented():
