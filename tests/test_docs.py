@@ -129,10 +129,15 @@ def test_each_event_and_hook_is_documented():
     assert not undocumented([*typing.get_args(EventName), *Event.__struct_fields__, *hook_names])
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_each_link_leads_somewhere_and_the_readme_lists_each_page():
     for path, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", text)):
             page = (path.parent / target).resolve() if target else path
             assert page.exists(), f"{path.name}: {target}"
-            assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '.')}$", page.read_text()), anchor
+            assert not anchor or anchor in anchors(page), f"{path.name}: {target}#{anchor}"
         assert path.name == "README.md" or f"docs/{path.name}" in PAGES[ROOT / "README.md"]
