@@ -98,6 +98,19 @@ def test_a_kill_during_a_check_publishes_and_loses_nothing(site, number):
     assert (site.once().counts, calls(site), site.files(".stampsync/checking")) == ({"delivered": 1}, 1, {})
 
 
+@pytest.mark.postgres_ledger
+def test_with_a_ledger_on_a_server_the_copy_that_a_kill_left_is_removed_too(site):
+    site.feed(check("[ -e began ] || {{ touch began; sleep 100; }}", "{path}"))
+    site.land("a.csv", "data")
+    (site.home / "tmp").mkdir()
+    site.env["TMPDIR"] = str(site.home / "tmp")
+    run = site.start("once", "--settle", "0")
+    site.wait_for((site.home / "began").exists)
+    run.kill(), run.communicate(timeout=30)
+    assert b"data" in site.files("tmp").values()
+    assert (site.once().counts, site.files("tmp")) == ({"delivered": 1}, {})
+
+
 def test_a_dry_run_names_the_checks_that_it_did_not_run(site):
     site.feed(check(SCAN, "{path}") + 'name = "scan"')
     site.land("a.csv", "virus")

@@ -30,17 +30,17 @@ class Checks:
 
     def __init__(self, run: Run, feed: Feed) -> None:
         self._run, self._feed = run, feed
-        self._folder = None  # With a ledger on a server, the temporary folder may be all that can be written.
-        if state := run.ledger.database.folder:
-            self._folder = state / "checking" / short_id(feed.source.location)
-            shutil.rmtree(self._folder, ignore_errors=True)  # A run that was killed left its copies.
+        state = run.ledger.database.folder  # With none, the temporary folder may be all that can be written.
+        self._folder = state / "checking" if state else Path(tempfile.gettempdir())
+        self._prefix = f"stampsync-{short_id(feed.source.location)}-"
+        for left_by_a_kill in self._folder.glob(f"{self._prefix}*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
 
     @contextlib.contextmanager
     def passed(self, move: Move, payload: Payload, on_wait: Callable[[], None]) -> Iterator[Payload]:
         """Give the bytes that passed, or raise. `on_wait` is called while a check runs, and may give it up."""
-        if self._folder:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=self._prefix, dir=self._folder) as folder:
             path = Path(folder, move.path.rpartition("/")[2])
             with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o400), "r+b") as copy:
                 copy.writelines(payload)
