@@ -21,7 +21,7 @@ from stampsync.rules.dates import Dates
 @options.places
 @options.dates
 @click.option("--dry-run", is_flag=True, help="Report what would happen, and write nothing.")
-@click.option("--strict", is_flag=True, help="Exit with 3 if a file is missing, rejected or parked.")
+@click.option("--strict", is_flag=True, help="Exit with 3 if a file is missing, rejected or parked, or a step waits.")
 @click.option(
     "--replace", is_flag=True, help="With --date: let undated files correct what that date got on an earlier day."
 )

@@ -23,7 +23,7 @@ from stampsync.rules.dates import LONGEST_RANGE
 @click.option("--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Write it as a page.")
 @click.option("--timeout", metavar="DURATION", default="5s", help="How long to wait for folders. Default: 5s.")
 @click.option(
-    "--strict", is_flag=True, help="Exit with 3 if a file is missing or rejected, 1 if a feed is unreachable."
+    "--strict", is_flag=True, help="Exit with 3 if a file or a step's work is lacking, 1 if a feed is unreachable."
 )
 @options.together(options.config, options.as_json)
 @click.option("-v", "--verbose", is_flag=True, help="Show every feed and row, not only the worst.")
