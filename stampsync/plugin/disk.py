@@ -45,15 +45,3 @@ def make_folder(path: Path, mode: int = 0o777) -> None:
         make_folder(path.parent)
         path.mkdir(mode, exist_ok=True)
         flush_name(path)
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Write a small file, so that a crash leaves either the old one or the new."""
-    make_folder(path.parent)
-    pending = path.with_name(f"{path.name}.new")
-    with pending.open("wb") as file:
-        file.write(data)
-        file.flush()
-        flush_file(file.fileno())
-    pending.replace(path)
-    flush_name(path)
