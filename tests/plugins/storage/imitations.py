@@ -5,17 +5,21 @@ import errno
 import http.client
 import http.server
 import os
+import runpy
 import threading
 import time
-import uuid
 from pathlib import Path
 
 import asyncssh
 from asyncssh import SFTPNoSuchFile, SFTPOpUnsupported, SFTPPermissionDenied, SFTPServer
 
+SftpFolders = runpy.run_path(str(Path(__file__).with_name("servers.py")))["SftpFolders"]
 
-class Sftp:
+
+class Sftp(SftpFolders):
     """An SFTP server with these quirks. `reads` lists the files that were opened to be read."""
+
+    user = "user"
 
     def __init__(self, home, *quirks, password="p@ss"):
         self.home, self.password, self.reads = Path(home), password, []
@@ -64,26 +68,6 @@ class Sftp:
 
     def options(self, port=None):
         return {"password": self.password, "known_hosts": f"{self.home}/known_hosts", "ssh_config": os.devnull}
-
-    def through(self, url, port):
-        return url.replace(f":{self.port}/", f":{port}/"), self.options()
-
-    def place(self):
-        (root := self.home / uuid.uuid4().hex / "root").mkdir(parents=True)
-        return f"sftp://user@127.0.0.1:{self.port}{root}"
-
-    def folder(self, url):
-        return Path("/", url.split("/", 3)[3])
-
-    def write(self, url, path, data):
-        (file := self.folder(url) / path).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-
-    def files(self, url):
-        """Every file, and every folder of ours too."""
-        found = {str(path.relative_to(self.folder(url))): path for path in self.folder(url).rglob("*")}
-        ours = {name: b"" for name, path in found.items() if ".stampsync" in path.name}
-        return ours | {name: path.read_bytes() for name, path in found.items() if path.is_file()}
 
 
 def refusing(*requests, error=SFTPPermissionDenied):

@@ -161,7 +161,33 @@ class Azurite(Server):
         return {name.removeprefix("root/"): blob.readall() for name, blob in blobs.items()}
 
 
-class OpenSsh(Server):
+class SftpFolders:
+    """Places on an SFTP server that serves this machine's own folders. It needs `home`, `port` and `user`."""
+
+    def through(self, url, port):
+        return url.replace(f":{self.port}/", f":{port}/"), self.options()
+
+    def place(self):
+        (root := self.home / uuid.uuid4().hex / "root").mkdir(parents=True)
+        return f"sftp://{self.user}@127.0.0.1:{self.port}{root}"
+
+    def folder(self, url):
+        return Path("/", url.split("/", 3)[3])
+
+    def write(self, url, path, data):
+        (file := self.folder(url) / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+
+    def files(self, url):
+        """Every file, and every folder of ours too."""
+        found = {str(path.relative_to(self.folder(url))): path for path in self.folder(url).rglob("*")}
+        hidden = {name: b"" for name, path in found.items() if ".stampsync" in path.name}
+        return hidden | {name: path.read_bytes() for name, path in found.items() if path.is_file()}
+
+
+class OpenSsh(SftpFolders, Server):
+    user = property(lambda _: getpass.getuser())
+
     def __init__(self, home, refusing="", sessions=10, shell=True):
         """`refusing` names the SFTP requests that the server will deny. It runs commands only with `shell`."""
         super().__init__(home)
@@ -193,26 +219,6 @@ class OpenSsh(Server):
     def options(self, port=None, secret=SECRET):
         key = "user_key" if secret == SECRET else "stranger_key"
         return {"key_file": f"{self.home}/{key}", "known_hosts": f"{self.home}/known_hosts", "ssh_config": os.devnull}
-
-    def through(self, url, port):
-        return url.replace(f":{self.port}/", f":{port}/"), self.options()
-
-    def place(self):
-        (root := self.home / uuid.uuid4().hex / "root").mkdir(parents=True)
-        return f"sftp://{getpass.getuser()}@127.0.0.1:{self.port}{root}"
-
-    def folder(self, url):
-        return Path("/", url.split("/", 3)[3])
-
-    def write(self, url, path, data):
-        (file := self.folder(url) / path).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-
-    def files(self, url):
-        """Every file, and every folder of ours too."""
-        found = {str(path.relative_to(self.folder(url))): path for path in self.folder(url).rglob("*")}
-        hidden = {name: b"" for name, path in found.items() if ".stampsync" in path.name}
-        return hidden | {name: path.read_bytes() for name, path in found.items() if path.is_file()}
 
 
 class ProFtpd(OpenSsh):
