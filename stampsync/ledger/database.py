@@ -43,8 +43,8 @@ class Database(ABC):
         """Run a statement that holds `IN (...)` after its other parameters."""
 
     @abstractmethod
-    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Row]:
-        """Run a statement that holds `VALUES ...`. One statement for many rows is several times quicker."""
+    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]], *values: object) -> list[Row]:
+        """Run a statement that holds `VALUES ...` after its other parameters. It is far quicker than many."""
 
     @abstractmethod
     def pages(self, sql: str, size: int) -> Iterator[list[Row]]:
@@ -83,8 +83,8 @@ class Database(ABC):
     def restart_ids(self, table: str) -> None:
         """Call it after rows were inserted with ids of their own."""
 
-    def insert(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        self.rows_of_values(sql, rows)
+    def insert(self, sql: str, rows: Sequence[Sequence[object]], *values: object) -> None:
+        self.rows_of_values(sql, rows, *values)
 
     def replace(self, table: str, key_columns: int, rows: Sequence[Sequence[object]]) -> None:
         """Insert whole rows, in place of those with the same first columns."""

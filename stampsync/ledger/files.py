@@ -60,8 +60,9 @@ class Files:
             used = {column: values for column, values in by_column if values.count(None) < len(values)}
             self._db.insert(
                 f"INSERT INTO files (route, run, time, id, {', '.join(used)}) "
-                f"SELECT {route:d}, {run:d}, {time:f}, * FROM (VALUES ...) AS arrivals",
+                "SELECT ?, ?, ?, * FROM (VALUES ...) AS arrivals",
                 list(zip(ids, *used.values(), strict=True)),
+                *(route, run, time),
             )
             self._db.rows("DELETE FROM intents WHERE id = ?", intent)
             return ids

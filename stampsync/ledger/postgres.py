@@ -63,8 +63,11 @@ class PostgresDatabase(Database):
         sql, array = postgres_sql.with_list(sql, among)
         return self.rows(sql, *values, array)
 
-    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Row]:
-        return self.rows(*postgres_sql.with_rows(sql, rows)) if rows else []
+    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]], *values: object) -> list[Row]:
+        if not rows:
+            return []
+        sql, table = postgres_sql.with_rows(sql, rows)
+        return self.rows(sql, *values, table)
 
     def pages(self, sql: str, size: int) -> Iterator[list[Row]]:
         self.rows(f"DECLARE pages CURSOR FOR {sql}")

@@ -68,12 +68,14 @@ class SqliteDatabase(Database):
         pieces = (among[start : start + step] for start in range(0, len(among), step))
         return [row for some in pieces for row in self.rows(sql.replace("...", _marks(len(some))), *values, *some)]
 
-    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Row]:
+    def rows_of_values(self, sql: str, rows: Sequence[Sequence[object]], *values: object) -> list[Row]:
         found: list[Row] = []
         if rows:
-            step, marks = self._most_parameters // len(rows[0]), f"({_marks(len(rows[0]))})"
+            step, marks = (self._most_parameters - len(values)) // len(rows[0]), f"({_marks(len(rows[0]))})"
             for some in (rows[start : start + step] for start in range(0, len(rows), step)):
-                found += self.rows(sql.replace("...", ",".join([marks] * len(some))), *chain.from_iterable(some))
+                found += self.rows(
+                    sql.replace("...", ",".join([marks] * len(some))), *values, *chain.from_iterable(some)
+                )
         return found
 
     def pages(self, sql: str, size: int) -> Iterator[list[Row]]:

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -13,7 +14,8 @@ _DATE_FOLDER = re.compile(r"(?:^|/)date=(\d{4})-?(\d\d)-?(\d\d)(?=/|$)", re.IGNO
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DAY, _MONTH, _NAME = r"(?:[12]\d|3[01]|0?[1-9])", r"(?:1[0-2]|0?[1-9])", f"(?:{'|'.join(MONTHS)})[a-z]*"
 _DATES = re.compile(
-    rf"""(?<!\d)(?:
+    rf"""(?=[\d{"".join(month[0] for month in MONTHS)}])  # It spares most characters the rest.
+      (?<!\d)(?:
         (20\d\d)(?:
             (\d\d)(\d\d)(?=(?:(?:[01]\d|2[0-3])(?:[0-5]\d(?:[0-5]\d(?:\d{{3}})?)?)?)?(?!\d))  # Perhaps with a time.
           | (?: -(\d\d?)-(\d\d?) | /(\d\d?)/(\d\d?) | _(\d\d)_(\d\d) | \.(\d\d)\.(\d\d)
@@ -29,6 +31,14 @@ _DATES = re.compile(
 _TIME = re.compile(r"[-_./T ]?(?:hour=)?([01]\d|2[0-3])(?:[-_.:h]?([0-5]\d)(?:[-_.:]?([0-5]\d))?|(?!\d))", re.ASCII)
 
 
+class _Found(Struct, gc=False):
+    start: int
+    end: int
+    is_year_first: bool
+    date: dt.date | None
+
+
+@lru_cache(maxsize=1024)
 def valid_date(year: str, month: str, day: str) -> dt.date | None:
     try:  # A sender's `date=9999-12-31` would overflow each later deadline check.
         return dt.date(int(year), int(month), int(day)) if 1900 <= int(year) <= 2999 else None
@@ -60,16 +70,31 @@ def without_date_folders(folder: str) -> str:
     return _DATE_FOLDER.sub("", folder).strip("/")
 
 
+@lru_cache(maxsize=8192)
+def _find_dates(text: str) -> list[_Found]:
+    """A file's path is searched once, though it is dated, named and judged at different times."""
+    return [
+        _Found(*one.span(), bool(one[1]), valid_date(*filter(None, one.groups())) if one[1] else None)
+        for one in _DATES.finditer(text)
+    ]
+
+
 def dates_in(text: str) -> set[dt.date]:
     """Find every year-first date from 2000 on."""
-    if "20" not in text:
-        return set()
-    return {date for groups in _DATES.findall(text) if groups[0] and (date := valid_date(*filter(None, groups)))}
+    return {one.date for one in _find_dates(text) if one.date} if "20" in text else set()
+
+
+def has_date(text: str, date: dt.date, start: int, end: int) -> bool:
+    """Tell whether a part of a text spells a date, with its year first."""
+    for one in _find_dates(text) if "20" in text else ():
+        if one.date == date and start <= one.start and one.end <= end:
+            return True
+    return False
 
 
 def path_time(path: str) -> dt.time | None:
     """Give the time of day that follows a path's last year-first date."""
-    times = [_TIME.match(path, date.end()) for date in _DATES.finditer(path) if date[1]]
+    times = [_TIME.match(path, one.end) for one in _find_dates(path) if one.is_year_first]
     return dt.time(int(found[1]), int(found[2] or 0), int(found[3] or 0)) if times and (found := times[-1]) else None
 
 
@@ -79,17 +104,17 @@ def path_date(path: str, last_year: int) -> dt.date | None:
         return None
     if "=" in path and (date := folder_date(path.rpartition("/")[0])):
         return date
-    dates = [date for date in dates_in(path) if date.year <= last_year]
-    return dates[0] if len(dates) == 1 else None
+    dates = {one.date for one in _find_dates(path) if one.date and one.date.year <= last_year}
+    return dates.pop() if len(dates) == 1 else None
 
 
 def without_dates(path: str) -> str:
     """Leave out each date, with the time of day that follows it."""
     if "20" not in path:
         return path
-    for date in reversed(list(_DATES.finditer(path))):
-        time = _TIME.match(path, date.end())
-        path = path[: date.start()] + path[(time or date).end() :]
+    for one in reversed(_find_dates(path)):
+        time = _TIME.match(path, one.end)
+        path = path[: one.start] + path[time.end() if time else one.end :]
     return path
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from stampsync.plugin import ConfigError, StampsyncError, Template
-from stampsync.rules.dates import dates_in, folder_date, path_time, without_date_folders
+from stampsync.rules.dates import folder_date, has_date, path_time, without_date_folders
 from stampsync.rules.patterns import Match
 
 DEFAULT_LAYOUT = "{folder}/date={date}/{stamped}"
@@ -113,7 +113,7 @@ class Layout:
     def name(self, path: str, date: dt.date, match: Match) -> str:
         """Give the path of a file's first version in the archive."""
         folder, _, name = path.rpartition("/")
-        stamped = stamped_name(name, date, match.spellings)
+        stamped = stamped_name(path, date, match.spellings)
         if self.is_default:
             # Under `date_offset` a sender's folder spells another day, and so cannot stand for the date's own.
             spellings = match.spellings if match.date == date else ()
@@ -131,16 +131,18 @@ class Layout:
         return check_length("/".join(parts))
 
 
-def stamped_name(name: str, date: dt.date, spellings: tuple[str, ...] = ()) -> str:
-    stem, ext = split_name(name)
-    return name if _spells(stem, date, spellings) else f"{stem}_{_stamp(date)}{ext}"
+def stamped_name(path: str, date: dt.date, spellings: tuple[str, ...] = ()) -> str:
+    """Give a path's last part, with the date added unless it has it."""
+    start = path.rfind("/") + 1
+    stem, ext = split_name(name := path[start:])
+    return name if _spells(path, start, start + len(stem), date, spellings) else f"{stem}_{_stamp(date)}{ext}"
 
 
-def _spells(text: str, date: dt.date, spellings: tuple[str, ...]) -> bool:
+def _spells(text: str, start: int, end: int, date: dt.date, spellings: tuple[str, ...]) -> bool:
     for spelling in spellings:
-        if spelling in text:
+        if spelling in text[start:end]:
             return True
-    return "20" in text and date in dates_in(text)
+    return has_date(text, date, start, end)
 
 
 @lru_cache(maxsize=1024)
@@ -151,6 +153,6 @@ def _stamp(date: dt.date) -> str:
 @lru_cache(maxsize=1024)
 def _dated_folder(folder: str, date: dt.date, spellings: tuple[str, ...]) -> str:
     told = folder_date(folder)
-    if told == date or (told is None and _spells(folder, date, spellings)):
+    if told == date or (told is None and _spells(folder, 0, len(folder), date, spellings)):
         return folder
     return join(without_date_folders(folder), f"date={date}")

@@ -35,7 +35,7 @@ class SameFile(Struct, frozen=True):
 
     def _aliases(self, path: str, date: dt.date, fields: Mapping[str, str]) -> set[Hashable]:
         # A correction for a past date is often dropped under the name that the archive shows.
-        stamped = stamped_name(path.rpartition("/")[2], date)
+        stamped = stamped_name(path, date)
         names = (folded(f"{origin(path)}/{name}") for name in (path.rpartition("/")[2], stamped))
         return {*names, values} if (values := self._values(fields)) is not None else set(names)
 

@@ -22,6 +22,11 @@ SHAPES = {
     "large": lambda: flat(1, GIB),
     "mixed": mixed,
     "folders": lambda: ((f"p{number % 10}/d{number % 500}/f{number}.csv", 16 * KIB) for number in range(10_000)),
+    "dated": lambda: (
+        (f"ST{n % 400:04}/sales_ST{n % 400:04}_2024{n // 12_000 + 3:02}{n // 400 % 30 + 1:02}.csv", 2 * KIB)
+        for n in range(24_000)
+    ),
+    "stores": lambda: ((f"region{n % 40}/sales_ST{n:05}_20240115.csv", 2 * KIB) for n in range(24_000)),
     "one-each": lambda: ((f"d{number}/f.csv", 4 * KIB) for number in range(5000)),
 }
 TOOLS = {

@@ -7,11 +7,12 @@ It asks the parent for each ledger write, and ends the moment that the parent do
 import contextlib
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -21,27 +22,42 @@ from stampsync.local.folders import closing
 from stampsync.local.syscalls import allow_many_descriptors
 from stampsync.plugin import StampsyncError
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
-
-_START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*map(int, sys.argv[1:4]))"
+_CUT_OFF = (EOFError, pickle.UnpicklingError, BrokenPipeError)
 Item = TypeVar("Item", Move, Result)
+
+
+class _Connection:
+    """Importing `multiprocessing` for its own would add a quarter to a worker's start."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self._incoming, self._outgoing = os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self._outgoing)
+        self._outgoing.flush()
+
+    def receive(self) -> Any:
+        return pickle.load(self._incoming)
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._incoming:
+            self._outgoing.close()
 
 
 class Worker:
     def __init__(self, locks: Sequence[int]) -> None:
         """The worker holds the source's locks too, so no other run can begin while it is dying."""
         import subprocess
-        from multiprocessing.connection import Pipe
 
-        self._connection, theirs = Pipe()
-        parent_is_alive, self._keep_alive = os.pipe()
-        with theirs, closing(parent_is_alive):
+        (their_in, our_out), (our_in, their_out), (parent_is_alive, self._keep_alive) = os.pipe(), os.pipe(), os.pipe()
+        self._connection, theirs = _Connection(our_in, our_out), (their_in, their_out, parent_is_alive)
+        with closing(their_in), closing(their_out), closing(parent_is_alive):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), str(parent_is_alive), *sys.path],
+                [sys.executable, "-P", "-c", _START, *map(str, theirs), *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # What a site's start-up code prints must not mix with the events.
-                pass_fds=(theirs.fileno(), parent_is_alive, *locks),
+                pass_fds=(*theirs, *locks),
             )
 
     def transfer(
@@ -50,7 +66,7 @@ class Worker:
         try:
             self._connection.send((route, _pack(moves)))
             while True:
-                method, arguments = self._connection.recv()
+                method, arguments = self._connection.receive()
                 if method == "done":
                     return _unpack(arguments[0], Result), arguments[1]
                 try:
@@ -58,23 +74,23 @@ class Worker:
                 except StampsyncError as error:
                     reply = error
                 self._connection.send(reply)
-        except (EOFError, OSError):
+        except (*_CUT_OFF, OSError):
             death = StampsyncError("a worker process died; the next run finishes its files")
             return [Result("failed", str(death), still_hidden=True) for _ in moves], death
 
     def close(self) -> None:
         os.close(self._keep_alive)
-        with self._connection, contextlib.suppress(OSError), self._process:
+        with contextlib.closing(self._connection), contextlib.suppress(OSError), self._process:
             self._process.kill()
 
 
 class _ParentJournal:
-    def __init__(self, parent: "Connection") -> None:
+    def __init__(self, parent: _Connection) -> None:
         self._parent = parent
 
     def _ask(self, method: str, *arguments: object) -> Any:
         self._parent.send((method, arguments))
-        if isinstance(reply := self._parent.recv(), Exception):
+        if isinstance(reply := self._parent.receive(), Exception):
             raise reply
         return reply
 
@@ -92,18 +108,17 @@ class _ParentJournal:
         self._ask("advanced", size)
 
 
-def serve(connection: int, parent_is_alive: int) -> None:
-    from multiprocessing.connection import Connection
-
+def serve(incoming: int, outgoing: int, parent_is_alive: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # The parent decides when to stop.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, args=(parent_is_alive,), daemon=True).start()
     allow_many_descriptors()
     gc.freeze()
     gc.set_threshold(20_000)
-    with contextlib.suppress(EOFError, ConnectionError), Connection(connection) as parent:
+    parent = _Connection(incoming, outgoing)
+    with contextlib.suppress(*_CUT_OFF):
         while True:
-            route, moves = parent.recv()
+            route, moves = parent.receive()
             results, error = transfer(route, _unpack(moves, Move), _ParentJournal(parent))
             parent.send(("done", (_pack(results), error)))
     os._exit(1)
