@@ -4,15 +4,16 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from stampsync.local import syscalls
 from stampsync.local.destination import LocalDestination, remove_staging
-from stampsync.local.files import describe, read_chunks
+from stampsync.local.files import CHUNK, describe, read_chunks
 from stampsync.local.folders import FILE_FLAGS, FOLDER_FLAGS, Folders, closing, open_root
 from stampsync.local.source import LocalSource
-from stampsync.plugin import Absent, Destination, Entry, Source, StampsyncError, Store
+from stampsync.plugin import Absent, Destination, Entry, Replies, Source, StampsyncError, Store
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -35,8 +36,8 @@ class LocalStore(Store):
 
     def list(self, folder: str, wanted: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         prefix = f"{folder}/" if folder else ""
-        with self._opened(folder) as fd:
-            local = syscalls.filesystem_of(fd).local
+        with self._folders() as folders:
+            local = syscalls.filesystem_of(fd := folders[folder]).local
             for name in filter(wanted, _sorted_names(fd)):
                 try:
                     found = os.stat(name, dir_fd=fd, follow_symlinks=False)
@@ -47,21 +48,32 @@ class LocalStore(Store):
     def stat(self, path: str) -> Entry | None:
         folder, _, name = path.rpartition("/")
         try:
-            with self._opened(folder) as fd:
-                found = os.stat(name or ".", dir_fd=fd, follow_symlinks=False)
-                return describe(path, found, syscalls.filesystem_of(fd).local)
+            with self._folders() as folders:
+                found = os.stat(name or ".", dir_fd=folders[folder], follow_symlinks=False)
+                return describe(path, found, syscalls.filesystem_of(folders[folder]).local)
         except Absent:
             return None
 
     def read(self, path: str) -> Iterator[bytes]:
-        folder, _, name = path.rpartition("/")
-        with self._opened(folder) as parent:
-            fd = os.open(name, FILE_FLAGS, dir_fd=parent)
+        with self._folders() as folders:
+            fd = _open_uncached(folders, path)
         with closing(fd):
-            if not stat.S_ISREG(os.fstat(fd).st_mode):
-                raise StampsyncError(f"{path} is not a regular file")
-            syscalls.drop_cache(fd)
             yield from read_chunks(fd)
+
+    def read_all(self, paths: Sequence[str]) -> Replies[Iterator[bytes]]:
+        """The device is asked for the start of every file before the first is read."""
+        opened: dict[str, int] = {}
+        try:
+            with contextlib.suppress(Absent, OSError), self._folders() as folders:
+                for path in set(paths):
+                    with contextlib.suppress(StampsyncError, OSError):  # `read` says what is wrong with it.
+                        opened[path] = fd = _open_uncached(folders, path)
+                        syscalls.start_reading(fd, CHUNK)
+            for path in paths:
+                yield partial(read_chunks, opened[path]) if path in opened else partial(self.read, path)
+        finally:
+            for fd in opened.values():
+                os.close(fd)
 
     @contextlib.contextmanager
     def as_source(self) -> Iterator[Source]:
@@ -80,14 +92,27 @@ class LocalStore(Store):
         remove_staging(self.local_path, owner)
 
     @contextlib.contextmanager
-    def _opened(self, folder: str) -> Iterator[int]:
+    def _folders(self) -> Iterator[Folders]:
         try:
             with Folders(os.open(self.local_path, FOLDER_FLAGS), follow_links=self._follow_links) as folders:
-                yield folders[folder]
+                yield folders
         except OSError as error:
             if error.errno in _NOT_THERE:
                 raise Absent(error.strerror) from error
             raise
+
+
+def _open_uncached(folders: Folders, path: str) -> int:
+    folder, _, name = path.rpartition("/")
+    fd = os.open(name, FILE_FLAGS, dir_fd=folders[folder])
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise StampsyncError(f"{path} is not a regular file")
+        syscalls.drop_cache(fd)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
 
 
 def _sorted_names(folder: int) -> Iterator[str]:

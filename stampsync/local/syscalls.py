@@ -75,6 +75,12 @@ def drop_cache(fd: int) -> None:
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def start_reading(fd: int, length: int) -> None:
+    """Let the device fetch the start of a file while we go on."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(fd, 0, length, os.POSIX_FADV_WILLNEED)
+
+
 def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
     """Rename, or raise FileExistsError. Where it takes two calls, a crash can leave both names."""
     if LINUX and _renameat2:

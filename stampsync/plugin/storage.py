@@ -167,6 +167,10 @@ class Store(ABC):
     def read(self, path: str) -> Iterator[bytes]:
         """Yield a file's bytes from the storage itself, past any cache. Raise `Absent` if there is none."""
 
+    def read_all(self, paths: Sequence[str]) -> Replies[Iterator[bytes]]:
+        """Override it to overlap the waits for small files."""
+        return (partial(self.read, path) for path in paths)
+
     @abstractmethod
     def as_source(self) -> AbstractContextManager[Source]:
         """Begin a batch. One thread uses the result."""

@@ -1,28 +1,32 @@
 """Reading the archives back, against the ledger."""
 
+import contextlib
 import datetime as dt
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from stampsync.catalog.locations import located
+from stampsync.catalog.locations import located, prefix_of
 from stampsync.catalog.reachable import require_mounted
 from stampsync.catalog.scan import Scan, in_chunks
 from stampsync.engine.context import Observer
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.history import Search
+from stampsync.local import LocalStore
 from stampsync.local.lock import Stopped
-from stampsync.plugin import Absent, LedgerError, StampsyncError, Store, Unreachable, checksum_of, in_order
+from stampsync.plugin import Absent, Entry, LedgerError, StampsyncError, Store, Unreachable, checksum_of, in_order
 from stampsync.query.context import Query
 from stampsync.rules.dates import Dates, folder_date, path_date
 from stampsync.rules.names import unversioned
 
 Verdict = Literal["intact", "changed", "absent", "unrecorded", "failed"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-_LOCAL_BATCH_FILES, _BATCH_BYTES = 64, 8 << 20
+_MOST_OPEN, _MOST_REMEMBERED = 128, 250_000
+_BATCH_BYTES, _WORTH_A_THREAD = 8 << 20, 32 << 10
 
 
 class Finding(Struct, omit_defaults=True, gc=False):
@@ -63,38 +67,49 @@ class Verification:
                 raise Unreachable("it is unreachable, as the folder itself is not there; is it mounted?")
             return
         self._observer.planned(size or 0)
-        yield from self._read_all(store, self._query.history.copies(search))
-        yield from self._unrecorded(store)
+        intact: set[str] = set()
+        for finding in self._read_all(store, self._query.history.copies(search)):
+            if finding.event == "intact" and len(intact) < _MOST_REMEMBERED:
+                intact.add(finding.destination)
+            yield finding
+        yield from self._unrecorded(store, intact)
 
     def _read_all(self, store: Store, copies: Iterable[Recorded]) -> Iterator[Finding]:
         workers = self._query.config.workers or store.workers
         self._stop.clear()
+        on_own_disk = isinstance(store, LocalStore) and store.gives_events()
+
+        def start(batch: list[Recorded]) -> Callable[[], list[Finding]]:
+            read = partial(self._read_batch, store, batch)
+            # A disk fetches a batch's small files together, and threads would only fight over the GIL.
+            is_small = sum(copy.size for copy in batch) < len(batch) * _WORTH_A_THREAD
+            return read if on_own_disk and is_small else pool.submit(read).result
+
         with ThreadPoolExecutor(workers) as pool:
             try:
-                batches = _batches(copies, _LOCAL_BATCH_FILES if store.local_path else 1)
-                started = (pool.submit(self._read_batch, store, batch).result for batch in batches)
-                for findings in in_order(started, 4 * workers + 1):
+                batches = _batches(copies, _MOST_OPEN // workers if store.local_path else 1)
+                for findings in in_order(map(start, batches), 4 * workers + 1):
                     yield from findings
             finally:
                 self._stop.set()  # Or else Ctrl-C would wait for each large file to be read to its end.
 
     def _read_batch(self, store: Store, batch: list[Recorded]) -> list[Finding]:
-        findings = []
-        for copy in batch:
-            verdict, reason = self._read(store, copy)
-            feed = self._query.all_routes[copy.route].feed
-            findings.append(
-                Finding(verdict, located(store, copy.path), feed, copy.date, copy.size, copy.checksum, reason)
-            )
+        findings, prefix, routes = [], prefix_of(store), self._query.all_routes
+        paths = [copy.path for copy in batch]
+        with contextlib.closing(store.read_all(paths)) as replies:
+            for copy, path, read in zip(batch, paths, replies, strict=True):
+                verdict, reason = self._judge(copy, read)
+                feed = routes[copy.route].feed
+                findings.append(Finding(verdict, prefix + path, feed, copy.date, copy.size, copy.checksum, reason))
         return findings
 
-    def _read(self, store: Store, copy: Recorded) -> tuple[Verdict, str | None]:
+    def _judge(self, copy: Recorded, read: Callable[[], Iterator[bytes]]) -> tuple[Verdict, str | None]:
         size = 0
 
         def chunks() -> Iterator[bytes]:
             nonlocal size
             self._check_going()
-            for chunk in store.read(copy.path):
+            for chunk in read():
                 self._check_going()
                 size += len(chunk)
                 self._observer.advanced(len(chunk))
@@ -116,7 +131,8 @@ class Verification:
         if self._stop.is_set():
             raise Stopped("it was stopped")
 
-    def _unrecorded(self, store: Store) -> Iterator[Finding]:
+    def _unrecorded(self, store: Store, intact: set[str]) -> Iterator[Finding]:
+        """Locations that are known to be `intact` need no second look."""
         query = self._query
         routes = [route.id for route in query.all_routes.values() if route.destination == store.location]
         # Other feeds' folders, and our own files, may lie inside this one.
@@ -127,7 +143,13 @@ class Verification:
             date = folder_date(folder)
             return located(store, folder) not in others and (date is None or self._is_asked(date))
 
-        scan = Scan(store, enter)
+        def list_folder(folder: str) -> Iterator[Entry]:
+            if not isinstance(store, LocalStore):
+                return store.list(folder)
+            prefix = f"{located(store, folder)}/"
+            return store.list(folder, lambda name: prefix + name not in intact)
+
+        scan = Scan(store, enter, list_folder)
         for entries in in_chunks(scan.all()):
             # A running delivery has an intent before it has a name, and a row before it loses the intent.
             known = {one.path for _, some in query.ledger.files.open_intents(routes) for one in some}

@@ -135,7 +135,8 @@ class Console(Progress):
                     text = text[os.write(1, text) :]
 
     def advanced(self, size: int) -> None:
-        self.flush()
+        if self._lines:
+            self.flush()
         super().advanced(size)
 
     def passed(self, feed: str) -> None:

@@ -1,5 +1,6 @@
 """Gathers moves into batches, and runs several batches at once."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -12,7 +13,7 @@ from stampsync.engine.move.moves import Move, Result
 from stampsync.engine.move.naming import with_history
 from stampsync.engine.move.recorder import BatchJournal, Recorder
 from stampsync.engine.move.transfer import LONG_FILE, transfer
-from stampsync.engine.move.worker import Worker
+from stampsync.engine.move.workers import Workers
 from stampsync.ledger.arrivals import Arrival
 from stampsync.local import LocalStore
 
@@ -51,6 +52,7 @@ class Pool:
         self._gathered_size, self._gathering_since = 0, 0.0
         self._busy_names: set[str | None] = set()
         self._running = 0
+        self._workers: Workers | None = None
         self._threads: list[threading.Thread] = []
         self._to_do: queue.SimpleQueue[list[Move] | None] = queue.SimpleQueue()
         self._ended: queue.SimpleQueue[Batch] = queue.SimpleQueue()
@@ -63,6 +65,8 @@ class Pool:
             self._to_do.put(None)
         for thread in self._threads:
             thread.join()
+        if self._workers:
+            self._workers.close()
 
     def is_busy_with(self, name: str | None) -> bool:
         """Two arrivals for one name must go in turn, or the older could become the higher version."""
@@ -84,6 +88,10 @@ class Pool:
 
     def send(self) -> Iterator[Batch]:
         if moves := self._take():
+            if self._may_spawn and len(moves) >= _WORTH_A_PROCESS:
+                self._may_spawn = False
+                with contextlib.suppress(OSError):  # Out of processes or memory; the threads can do it all.
+                    self._workers = Workers(self._size, self._locks)
             self._to_do.put(moves)
             if len(self._threads) < min(self._size, self._running):
                 self._threads.append(threading.Thread(target=self._work, name="stampsync-batch", daemon=True))
@@ -93,7 +101,7 @@ class Pool:
 
     def finish(self) -> Iterator[Batch]:
         if not self._threads and (moves := self._take()):
-            self._ended.put(self._transfer(moves, None))  # One batch needs no thread.
+            self._ended.put(self._transfer(moves))  # One batch needs no thread.
         yield from self.send()
         while self._running:
             yield self._collect()
@@ -122,27 +130,16 @@ class Pool:
         return batch
 
     def _work(self) -> None:
-        worker = None
-        try:
-            while moves := self._to_do.get():
-                if self._may_spawn and not worker and len(moves) >= _WORTH_A_PROCESS:
-                    try:
-                        worker = Worker(self._locks)
-                    except OSError:  # Out of processes or memory; the threads can do it all.
-                        self._may_spawn = False
-                are_small = sum(move.entry.size for move in moves) < len(moves) * LONG_FILE // 16
-                self._ended.put(self._transfer(moves, worker if are_small else None))
-        finally:
-            if worker:
-                worker.close()
+        while moves := self._to_do.get():
+            self._ended.put(self._transfer(moves))
 
-    def _transfer(self, moves: Sequence[Move], worker: Worker | None) -> Batch:
+    def _transfer(self, moves: Sequence[Move]) -> Batch:
         recorder, journal = self._recorder, BatchJournal(self._recorder)
         try:
             recorder.begin_batch(moves)
             moves = with_history(recorder.catalog, recorder.route.destination, moves)
-            if worker:
-                results, error = worker.transfer(recorder.route, moves, journal)
+            if self._workers and sum(move.entry.size for move in moves) < len(moves) * LONG_FILE // 16:
+                results, error = self._workers.transfer(recorder.route, moves, journal)
             else:
                 results, error = transfer(recorder.route, moves, journal, self._checks)
             return Batch(recorder, moves, results, journal.recorded, error)

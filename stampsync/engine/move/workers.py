@@ -1,28 +1,28 @@
-"""A process that runs `transfer` for its parent, because small files are bound by the GIL.
+"""Processes that run `transfer` for their parent, because small files are bound by the GIL.
 
-It is a new interpreter, not a fork: the parent may have threads, and has an open database.
-It asks the parent for each ledger write, and ends the moment that the parent does.
+The parent has threads and an open database, so it cannot fork. It starts a new interpreter, and that forks them.
+They ask the parent for each ledger write, and end the moment that it does.
 """
 
 import contextlib
 import gc
 import os
 import pickle
+import queue
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
 from stampsync.engine.move.moves import Move, Result, Route
 from stampsync.engine.move.transfer import Journal, transfer
-from stampsync.local.folders import closing
 from stampsync.local.syscalls import allow_many_descriptors
-from stampsync.plugin import StampsyncError
+from stampsync.plugin import StampsyncError, explain
 
-_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*map(int, sys.argv[1:4]))"
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import start; start(*map(int, sys.argv[1].split()))"
 _CUT_OFF = (EOFError, pickle.UnpicklingError, BrokenPipeError)
 Item = TypeVar("Item", Move, Result)
 
@@ -45,43 +45,55 @@ class _Connection:
             self._outgoing.close()
 
 
-class Worker:
-    def __init__(self, locks: Sequence[int]) -> None:
-        """The worker holds the source's locks too, so no other run can begin while it is dying."""
+class Workers:
+    def __init__(self, count: int, locks: Sequence[int]) -> None:
+        """They hold the source's locks too, so no other run can begin while they are dying."""
         import subprocess
 
-        (their_in, our_out), (our_in, their_out), (parent_is_alive, self._keep_alive) = os.pipe(), os.pipe(), os.pipe()
-        self._connection, theirs = _Connection(our_in, our_out), (their_in, their_out, parent_is_alive)
-        with closing(their_in), closing(their_out), closing(parent_is_alive):
+        self._idle: queue.SimpleQueue[_Connection] = queue.SimpleQueue()
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as handed_over:
+            parent_is_alive, keep_alive = os.pipe()
+            handed_over.callback(os.close, parent_is_alive)
+            ours.callback(os.close, keep_alive)
+            theirs = [parent_is_alive]
+            for _ in range(count):
+                (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
+                self._idle.put(ours.enter_context(contextlib.closing(_Connection(our_in, our_out))))
+                handed_over.callback(os.close, their_in)
+                handed_over.callback(os.close, their_out)
+                theirs += their_in, their_out
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, *map(str, theirs), *sys.path],
+                [sys.executable, "-P", "-c", _START, " ".join(map(str, theirs)), *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # What a site's start-up code prints must not mix with the events.
                 pass_fds=(*theirs, *locks),
             )
+            self._descriptors = ours.pop_all()
 
     def transfer(
         self, route: Route, moves: Sequence[Move], journal: Journal
     ) -> tuple[list[Result], StampsyncError | None]:
+        worker = self._idle.get()
         try:
-            self._connection.send((route, _pack(moves)))
+            worker.send((route, _pack(moves)))
             while True:
-                method, arguments = self._connection.receive()
+                method, arguments = worker.receive()
                 if method == "done":
                     return _unpack(arguments[0], Result), arguments[1]
                 try:
                     reply = getattr(journal, method)(*arguments)
-                except StampsyncError as error:
-                    reply = error
-                self._connection.send(reply)
+                except Exception as error:  # With no reply, it would take the next batch for one.
+                    reply = error if isinstance(error, StampsyncError) else StampsyncError(explain(error))
+                worker.send(reply)
         except (*_CUT_OFF, OSError):
             death = StampsyncError("a worker process died; the next run finishes its files")
             return [Result("failed", str(death), still_hidden=True) for _ in moves], death
+        finally:
+            self._idle.put(worker)
 
     def close(self) -> None:
-        os.close(self._keep_alive)
-        with contextlib.closing(self._connection), contextlib.suppress(OSError), self._process:
-            self._process.kill()
+        self._descriptors.close()
+        self._process.wait()
 
 
 class _ParentJournal:
@@ -108,14 +120,28 @@ class _ParentJournal:
         self._ask("advanced", size)
 
 
-def serve(incoming: int, outgoing: int, parent_is_alive: int) -> None:
+def start(parent_is_alive: int, *pipes: int) -> NoReturn:
+    """Fork a worker for each pair of pipes, and wait for them all."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # The parent decides when to stop.
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, args=(parent_is_alive,), daemon=True).start()
     allow_many_descriptors()
     gc.freeze()
     gc.set_threshold(20_000)
-    parent = _Connection(incoming, outgoing)
+    for first in range(0, len(pipes), 2):
+        if not os.fork():
+            for later in pipes[first + 2 :]:  # Left open, they would hide their own worker's death.
+                os.close(later)
+            _serve(_Connection(*pipes[first : first + 2]), parent_is_alive)
+        for forked in pipes[first : first + 2]:
+            os.close(forked)
+    with contextlib.suppress(ChildProcessError):
+        while os.wait():
+            pass
+    os._exit(0)
+
+
+def _serve(parent: _Connection, parent_is_alive: int) -> NoReturn:
+    threading.Thread(target=_die_with_parent, args=(parent_is_alive,), daemon=True).start()
     with contextlib.suppress(*_CUT_OFF):
         while True:
             route, moves = parent.receive()
