@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from typing import Literal
@@ -143,12 +143,12 @@ class Catalog:
         pretended = [row for rows in self._pretended.values() for row in rows if row.came_for == str(date)]
         return self._ledger.files.repeats_for(self.routes, date) + pretended
 
-    def named(self, target: Store, names: Sequence[str]) -> list[Recorded]:
-        """List the versions of these names that any feed has put there, or this one in an earlier archive."""
+    def bearing_on(self, target: Store, names: Mapping[str, int | None]) -> list[Recorded]:
+        """List versions that any feed has put there, or this one in an earlier archive. Each name has its new mtime."""
         routes = {route.id for route in self._ledger.routes.having("destination", target.location)}
         routes.update(self.routes if target is self.feed.destination else ())
         pretended = [row for name in names for row in self._pretended.get(name, ())] if self._pretended else []
-        return self._ledger.files.named(routes, names) + [row for row in pretended if row.outcome != "repeated"]
+        return self._ledger.files.bearing_on(routes, names) + [row for row in pretended if row.outcome != "repeated"]
 
     def day(self, date: dt.date) -> Day:
         return next(self.days([date]))

@@ -12,6 +12,8 @@ from stampsync.rules.names import versioned
 
 Outcome = Literal["delivered", "duplicate", "repeated", "adopted", "quarantined", "withdrawn", "deleted"]
 """`repeated` is a duplicate of any earlier delivery, by its path, bytes and mtime. It never makes a file current."""
+MANY_VERSIONS = 32
+"""Past so many of one name, it is quicker to ask the ledger about them than to look at each."""
 
 
 class Arrival(msgspec.Struct, array_like=True, gc=False):

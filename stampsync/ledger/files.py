@@ -1,13 +1,13 @@
 """Intents, deliveries and removals."""
 
 import datetime as dt
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import starmap
 
 import msgspec
 from msgspec.structs import astuple, replace
 
-from stampsync.ledger.arrivals import Arrival, Recorded, storable_time, unpack
+from stampsync.ledger.arrivals import MANY_VERSIONS, Arrival, Recorded, storable_time, unpack
 from stampsync.ledger.database import Database
 from stampsync.ledger.routes import on_routes
 from stampsync.plugin import Entry
@@ -105,6 +105,26 @@ class Files:
         sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_name
                   WHERE {on_routes(routes)} AND outcome != 'repeated' AND name IN (...) ORDER BY name, id"""
         return list(starmap(Recorded, self._db.rows_among(sql, among=list(dict.fromkeys(names)))))
+
+    def bearing_on(self, routes: Collection[int], mtimes: Mapping[str, int | None]) -> list[Recorded]:
+        """As `named`, for arrivals with these names and mtimes. It leaves out old rows that decide nothing."""
+        sql = "SELECT name, count(*) FROM files INDEXED BY files_by_name WHERE name IN (...) GROUP BY name"
+        counts = self._db.rows_among(sql, among=list(mtimes))
+        rows = self.named(routes, [name for name, count in counts if count <= MANY_VERSIONS])
+        for name in (name for name, count in counts if count > MANY_VERSIONS):
+            of_name = f"FROM files INDEXED BY files_by_name WHERE name = ? AND {on_routes(routes)}"
+            sql = f"SELECT id, route {of_name} AND outcome = 'delivered' AND gone IS NULL AND taken_from IS NULL"
+            latest, route = next(iter(self._db.rows(f"{sql} ORDER BY id DESC LIMIT 1", name)), (0, 0))
+            sql = f"""SELECT {COLUMNS} {of_name} AND outcome != 'repeated'
+                      AND (id >= ? OR route != ? OR gone IS NOT NULL OR modified_ns = ?) ORDER BY id"""
+            rows += starmap(Recorded, self._db.rows(sql, name, latest, route, mtimes[name] or 0))
+        return rows
+
+    def all_differ(self, routes: Collection[int], name: str, newest: int, checksum: str) -> bool:
+        """Tell whether each version of a name up to `newest` is on record, with other bytes than these."""
+        sql = f"""SELECT count(DISTINCT version), count(*) FILTER (WHERE checksum = ? OR checksum NOT LIKE ?)
+                  FROM files INDEXED BY files_by_name WHERE name = ? AND version <= ? AND {on_routes(routes)}"""
+        return self._db.rows(sql, checksum, f"{checksum.partition(':')[0]}:%", name, newest) == [(newest, 0)]
 
     def archived(self, routes: Collection[int], date: dt.date, *, only_moved: bool = False) -> list[Recorded]:
         """Oldest first."""

@@ -90,3 +90,10 @@ def test_an_archive_that_is_not_there_is_unreachable_and_a_lost_ledger_is_not_da
     site.once()
     result = site.run("verify", "--json")
     assert (result.code, result.counts) == (0, {"unrecorded": 1})
+
+
+def test_many_files_need_few_descriptors(site):
+    for number in range(600):
+        site.land(f"{number}.csv", bytes(40_000))
+    site.once()
+    assert site.run("verify", under=["prlimit", "--nofile=256"]).out == "600 intact\n"

@@ -105,6 +105,9 @@ class _Journal:
 
     def removed(self, rows: Sequence[int]) -> None: ...
 
+    def all_differ(self, name: str, newest: int, checksum: str) -> bool:
+        return False
+
     def advanced(self, size: int) -> None:
         if self._run.stop.is_set():
             raise NotReady("the run was stopped")

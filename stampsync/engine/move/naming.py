@@ -107,13 +107,15 @@ class Namer:
         split, sent = split_version(name), split_version(path)
         if not split or (sent and not self._feed.selection.match(sent[0])) or not self._is_taken(split[0]):
             return False
-        return not self._catalog.named(self._feed.destination, [name])
+        return not self._catalog.bearing_on(self._feed.destination, {name: None})
 
 
 def with_history(catalog: Catalog, target: Store, moves: Sequence[Move]) -> Sequence[Move]:
     """Add what the ledger has under each move's name. Call it when no earlier move for those names is under way."""
     rows: dict[str | None, list[Recorded]] = defaultdict(list)
-    for row in catalog.named(target, [move.name for move in moves if move.name]):
+    for row in catalog.bearing_on(
+        target, {move.name: storable_time(move.entry.modified_ns) for move in moves if move.name}
+    ):
         rows[row.name].append(row)
     if not rows:
         return moves
@@ -129,7 +131,7 @@ def _past(catalog: Catalog, target: Store, move: Move, rows: list[Recorded]) -> 
     here = [row for row in rows if row.route not in elsewhere and not row.gone]
     known = max((row.version for row in here), default=0)
     reserved = max((row.version for row in rows if row.gone or row.route in elsewhere), default=0)
-    while catalog.named(target, [versioned(move.name or "", max(known, reserved, 1) + 1)]):
+    while catalog.bearing_on(target, {versioned(move.name or "", max(known, reserved, 1) + 1): None}):
         reserved = max(known, reserved, 1) + 1  # A sender's own name has that number.
     sending = (move.entry.modified_ns, move.entry.size, str(move.date))
     same = [

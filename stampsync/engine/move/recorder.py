@@ -193,6 +193,10 @@ class BatchJournal:
         with self._run.ledger.transaction():
             self._run.ledger.files.mark_removed(rows, self._run.ledger_id(), self._run.clock())
 
+    def all_differ(self, name: str, newest: int, checksum: str) -> bool:
+        routes = self._recorder.catalog.routes_to(self._recorder.route.destination)
+        return self._run.ledger.files.all_differ(routes, name, newest, checksum)
+
     def advanced(self, size: int) -> None:
         if self._run.stop.is_set():
             raise NotReady("the run was stopped")

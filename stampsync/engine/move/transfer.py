@@ -50,6 +50,7 @@ class Journal(Protocol):
     def intend(self, packed_arrivals: bytes) -> None: ...
     def record(self, packed_arrivals: bytes, still_intended: bytes | None) -> range: ...
     def removed(self, rows: Sequence[int]) -> None: ...
+    def all_differ(self, name: str, newest: int, checksum: str) -> bool: ...
     def advanced(self, size: int) -> None:
         """Count progress through a long file, or raise to give it up."""
 
@@ -108,7 +109,7 @@ class _Batch:
         checks: "Checks | None",
     ) -> None:
         self._route, self._files, self._source, self._target, self._journal = route, files, source, target, journal
-        self._archive, self._checks = Archive(route.destination), checks
+        self._archive, self._checks = Archive(route.destination, journal.all_differ), checks
         self._hideouts: dict[dt.date, str] = {}
         self._named: list[Arrival] = []
         self._in_doubt: list[Arrival] = []

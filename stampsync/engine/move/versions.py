@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stampsync.engine.move.moves import NO_PAST, Move, Rejected
-from stampsync.ledger.arrivals import Arrival, Outcome, pack_fields, storable_time
+from stampsync.ledger.arrivals import MANY_VERSIONS, Arrival, Outcome, pack_fields, storable_time
 from stampsync.plugin import Entry, NotReady, StampsyncError, Store, checksum_of
 from stampsync.rules.names import check_length, versioned
 
@@ -28,8 +28,9 @@ class Version(NamedTuple):
 class Archive:
     """What the choice needs to know of a destination."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, all_differ: Callable[[str, int, str], bool] = lambda *_: False) -> None:
+        """`all_differ` is the ledger's answer for a name, its newest version and a checksum."""
+        self._store, self.all_differ = store, all_differ
 
     def find(self, path: str) -> Entry | None:
         return self._store.stat(path)
@@ -101,7 +102,10 @@ def choose_version(move: Move, checksum: str, archive: Archive, *, adds: bool, t
     newest = newest_version(move, archive, taken)
     if newest and past.conflict:
         raise StampsyncError(past.conflict)
-    for number in range(newest, 0 if adds else min(newest - 1, past.known_version), -1):
+    oldest = 1 if adds else min(newest, past.known_version + 1)
+    if adds and newest > MANY_VERSIONS and archive.all_differ(move.name or "", newest, checksum):
+        oldest = newest
+    for number in range(newest, oldest - 1, -1) if newest else ():
         version = first._replace(number=number, is_stored=True)
         if number == newest or adds:
             outcome: Outcome = _reject_outcome(move) if move.rejection else "duplicate"

@@ -116,6 +116,9 @@ class _ParentJournal:
     def removed(self, rows: Sequence[int]) -> None:
         self._ask("removed", rows)
 
+    def all_differ(self, name: str, newest: int, checksum: str) -> bool:
+        return bool(self._ask("all_differ", name, newest, checksum))
+
     def advanced(self, size: int) -> None:
         self._ask("advanced", size)
 
