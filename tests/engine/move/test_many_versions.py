@@ -54,6 +54,24 @@ def test_a_long_history_gives_what_a_short_one_would(site, monkeypatch, resend, 
     assert results[0] == results[1]
 
 
+def test_a_batch_that_the_ledger_forgot_is_not_taken_twice(site):
+    site.feed('resend = "adds"')
+    for number in range(1, 41):
+        send(site, number, number)
+    site.sql("DELETE FROM files WHERE version = 3")
+    assert send(site, 3, 99) == [("duplicate", f"{site.raw}/date=2024-01-15/a_20240115_v3.csv", None)]
+
+
+def test_a_withdrawn_number_stays_taken_when_the_version_after_it_is_lost(site):
+    site.feed()
+    for number in range(1, 41):
+        send(site, number, number)
+    stampsync.withdraw("a_*", date="2024-01-15", reason="wrong", config=site.home / "stampsync.toml")
+    ((_, lost, _),) = send(site, 41, 41)
+    os.unlink(lost)
+    assert send(site, 42, 42) == [("delivered", lost, None)]
+
+
 @pytest.mark.parametrize("resend", ["replaces", "adds"])
 def test_one_more_version_looks_at_few_rows_and_files(site, monkeypatch, resend):
     site.feed(f'resend = "{resend}"')
