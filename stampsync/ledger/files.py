@@ -22,15 +22,10 @@ class Kept(msgspec.Struct, gc=False):
     id: int
     source: str
     identity: str
-    changed_ns: int | None
     hidden: int
     outcome: str
     version: int
     time: float
-
-    def is_as(self, entry: Entry) -> bool:
-        """Tell whether the source is untouched since."""
-        return self.changed_ns == entry.changed_ns and self.identity == entry.identity
 
 
 class Files:
@@ -96,6 +91,15 @@ class Files:
         """Yield these sources' unremoved arrivals, each one's oldest first."""
         sql = f"SELECT {', '.join(Kept.__struct_fields__)} {_unremoved(routes)} AND source IN (...)"
         return starmap(Kept, sorted(self._db.rows_among(sql, among=sources)))
+
+    def changed(self, routes: Collection[int], entries: Sequence[Entry]) -> set[str]:
+        """Give the paths of those that are not as they were when they were last delivered and kept."""
+        is_same = f"""SELECT identity = column2 AND coalesce(changed_ns, 0) = column3 {_unremoved(routes)}
+                      AND source = column1 AND outcome != 'quarantined' AND outcome != 'deleted'
+                      ORDER BY id DESC LIMIT 1"""
+        listed = [(entry.path, entry.identity, entry.changed_ns or 0) for entry in entries]
+        sql = f"SELECT column1 FROM (VALUES ...) AS listed WHERE ({is_same}) IS NOT TRUE"
+        return {path for (path,) in self._db.rows_of_values(sql, listed)}
 
     def get(self, row: int) -> Recorded:
         return Recorded(*self._db.rows(f"SELECT {COLUMNS} FROM files WHERE id = ?", row)[0])

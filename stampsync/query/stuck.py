@@ -92,14 +92,12 @@ class StuckFinder:
         yield from self._in_source([entry for entry in self._entries if entry.path not in explained], present)
         yield from self._after_delivery()
 
-    def _in_source(self, entries: list[Entry], present: set[str]) -> Iterator[Stuck]:
-        feed = self._feed
+    def _in_source(self, entries: Sequence[Entry], present: set[str]) -> Iterator[Stuck]:
+        feed, (_, entries) = self._feed, self._selector.split_unchanged(entries)
         paths = [landed_path(entry.path) for entry in entries]
         sidecars = []
         for entry, path, row in zip(entries, paths, self._selector.unremoved(entries, paths), strict=True):
-            if path in feed.selection.own_paths or (row and feed.keep_source and row.is_as(entry)):
-                continue
-            if self._selector.is_lingering(entry, path, row):
+            if path in feed.selection.own_paths or self._selector.is_lingering(entry, path, row):
                 continue
             match = self._selector.match(entry, path)
             if path != entry.path:

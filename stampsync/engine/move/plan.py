@@ -81,19 +81,13 @@ class Planner:
     def select(self, entries: Sequence[Entry], only: Collection[str] | None) -> tuple[list[Candidate], list[str]]:
         """Give the candidates, and the paths of kept sources that are as they were, which nearly all usually are."""
         selector, dates, keeps = self._selector, self._run.dates, self._feed.keep_source
-        paths = [landed_path(entry.path) for entry in entries]
-        candidates, unchanged = [], []
+        untouched, entries = selector.split_unchanged(entries)
+        unchanged = [entry.path for entry in untouched if self._match(entry, entry.path)]
+        candidates, paths = [], [landed_path(entry.path) for entry in entries]
         for entry, path, row in zip(entries, paths, selector.unremoved(entries, paths), strict=True):
             if row and not keeps:
                 self.rows_seen.add(row.id)
-            match = selector.match(entry, path)
-            if isinstance(match, str):
-                self.strays += [path] if match == "unmatched" and len(self.strays) < _MOST_STRAYS else []
-                continue
-            if row and selector.is_lingering(entry, path, row):
-                continue
-            if row and keeps and row.is_as(entry):
-                unchanged.append(path)
+            if not (match := self._match(entry, path)) or (row and selector.is_lingering(entry, path, row)):
                 continue
             if self._sidecars:
                 self._sidecars.need(path)
@@ -129,6 +123,13 @@ class Planner:
             except (StampsyncError, OSError) as error:
                 verdict = one.as_move(), Result("failed", explain(error))
             yield verdict
+
+    def _match(self, entry: Entry, path: str) -> Match | None:
+        if not isinstance(match := self._selector.match(entry, path), str):
+            return match
+        if match == "unmatched" and len(self.strays) < _MOST_STRAYS:
+            self.strays.append(path)
+        return None
 
     def _oldest_version_first(self, candidates: list[Candidate]) -> list[Candidate]:
         """Versions under several names are listed by name, and the last to go becomes current."""

@@ -79,6 +79,13 @@ class Selector:
         """Give the date that an earlier run claimed it for."""
         return (hideout_date(entry.path.split("/")[-2]) or self.current_date) if path != entry.path else None
 
+    def split_unchanged(self, entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
+        """Give the kept sources that are untouched since their delivery, and the rest."""
+        if not (self._feed.keep_source and self._routes_with_kept):
+            return (), entries
+        changed = self._files.changed(self._routes_with_kept, entries)
+        return [one for one in entries if one.path not in changed], [one for one in entries if one.path in changed]
+
     def unremoved(self, entries: Sequence[Entry], paths: Sequence[str]) -> list[Kept | None]:
         """For each, the ledger's row if this source was dealt with before."""
         if not self._routes_with_kept:
