@@ -1,7 +1,9 @@
-"""`withdraw`, `release` and `redate`: one recorded move for each file, on the engine's own transfer."""
+"""`withdraw`, `release` and `redate`: recorded moves, on the engine's own transfer."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby, takewhile
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,10 +14,10 @@ from stampsync.config import Feed
 from stampsync.config.places import Paths, check_target
 from stampsync.config.values import within
 from stampsync.engine.context import Run
-from stampsync.engine.move.moves import Move, Past, Repair
-from stampsync.engine.move.naming import Namer, with_history
-from stampsync.engine.move.recorder import BatchJournal, Recorder
-from stampsync.engine.move.transfer import transfer
+from stampsync.engine.move.moves import Move, Past, Repair, Result
+from stampsync.engine.move.naming import Namer
+from stampsync.engine.move.pool import Pool
+from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Recorded, storable_time
 from stampsync.plugin import ConfigError, LedgerError, StampsyncError, Store, Unreachable
@@ -23,6 +25,8 @@ from stampsync.query.log import NameFilter
 from stampsync.repair.plans import Action, Outcomes, Plan
 from stampsync.rules.dates import Dates, days, with_date
 from stampsync.rules.patterns import Match
+
+_GONE = "it is not there any more"
 
 
 class Order(Struct, frozen=True):
@@ -101,20 +105,19 @@ def _plan(run: Run, feed: Feed, order: Order, event: str, files: list[_Chosen]) 
     def apply(progress: Progress) -> Outcomes:
         if target is feed.withdrawn_to:
             run.catalog(feed).open_quarantine()
-        for file in files:
-            try:
-                yield action(file, _move(run, feed, order, file, target, progress))
-            except (LedgerError, Unreachable):
-                raise
-            except (StampsyncError, OSError) as error:
-                yield run.event(
-                    "failed", feed.name, date=file.date, source=located(file.store, file.path), reason=error
-                )
+        for _, some in groupby(files, attrgetter("store")):
+            for file, outcome in _Mover(run, feed, order, list(some), target, progress):
+                if isinstance(outcome, str):
+                    yield action(file, outcome)
+                else:
+                    where = located(file.store, file.path)
+                    yield run.event("failed", feed.name, date=file.date, source=where, reason=outcome)
 
+    namer = Namer(run, run.catalog(feed), lambda name: target.stat(name) is not None)
     lasting = [step.name for step in feed.steps if not step.step.can_undo] if event != "released" else []
     return Plan(
         feed,
-        [action(file, _name(run, feed, order, file, target).name or "") for file in files],
+        [action(file, _name(namer, feed, order, file, target).name) for file in files],
         apply,
         [f"step '{name}' cannot undo what it has done with these files" for name in lasting],
         moves_files=True,
@@ -129,9 +132,8 @@ class _Name(Struct, frozen=True):
     is_superseded: bool = False
 
 
-def _name(run: Run, feed: Feed, order: Order, file: _Chosen, target: Store) -> _Name:
+def _name(namer: Namer, feed: Feed, order: Order, file: _Chosen, target: Store) -> _Name:
     """Under another date it gets the name that its sender should have used, or it could not be traced back."""
-    namer = Namer(run, run.catalog(feed), lambda name: target.stat(name) is not None)
     fields = fields_of(file.row, feed.selection) if file.row else {}
     if target is feed.withdrawn_to:
         return _Name(namer.quarantine_name(file.source, file.date), file.source, fields)
@@ -148,42 +150,81 @@ def _name(run: Run, feed: Feed, order: Order, file: _Chosen, target: Store) -> _
     return _Name(name, path, match.fields, is_superseded)
 
 
-def _move(run: Run, feed: Feed, order: Order, file: _Chosen, target: Store, progress: Progress) -> str:
-    """Give the path that it got."""
-    row = file.row and _recorded(run, feed, file.row, progress)
-    if (entry := file.store.stat(file.path)) is None:
-        raise StampsyncError("it is not there any more")
-    name = _name(run, feed, order, file, target)
-    move = Move(
-        *(entry, name.source if row else file.source, order.new_date or file.date, name.fields, name.name),
-        rejection=order.reason if target is feed.withdrawn_to else None,
-        past=Past(is_superseded=name.is_superseded),
-        repair=Repair(order.reason, row.id if row else 0, row.modified_ns if row else storable_time(entry.modified_ns)),
-    )
-    recorder = Recorder(run, feed, target, progress, file.store)
-    recorder.begin_batch([move])
-    journal = BatchJournal(recorder)
-    try:
-        (result,), error = transfer(recorder.route, with_history(recorder.catalog, target, [move]), journal)
-    finally:
-        recorder.sweep()
-    if error or not journal.recorded or result.stays:
-        raise error or StampsyncError(result.reason or "it is not there any more")
-    if row is None:
-        run.ledger.problems.update(feed.name, "file", [], [file.source])
-    return journal.recorded[0].path
+_Outcome = tuple[_Chosen, str | BaseException]
+"""A file, and the path that it got or why it got none."""
 
 
-def _recorded(run: Run, feed: Feed, row: Recorded, progress: Progress) -> Recorded:
-    """Give a file's row as it is now, with the source locked: another run may have come since the plan was made."""
-    if row.is_reject:
-        if (row := run.ledger.files.get(row.id)).gone:
-            raise StampsyncError("it has been released or pruned meanwhile")
-        return row
-    catalog, date = run.catalog(feed), dt.date.fromisoformat(row.date)
-    if not any(file.current.path == row.path for file in catalog.recorded(date)):
-        run.adopt(feed, catalog.day(date), progress)
-    for file in catalog.recorded(date):
-        if file.current.path == row.path:
-            return file.current
-    raise StampsyncError("it is no longer the current version; look again with `stampsync log`")
+class _Mover:
+    """Moves files of one store, in batches. The source is locked, but another run may have come since the plan."""
+
+    def __init__(
+        self, run: Run, feed: Feed, order: Order, files: Sequence[_Chosen], target: Store, progress: Progress
+    ) -> None:
+        self._run, self._feed, self._order, self._files, self._target = run, feed, order, files, target
+        self._recorder = Recorder(run, feed, target, progress, files[0].store)
+        self._pool = Pool(self._recorder, ())
+        self._namer = Namer(run, run.catalog(feed), self._pool.has)
+        self._current: dict[dt.date, dict[str, Recorded]] = {}
+        self._gathered: list[_Chosen] = []
+
+    def __iter__(self) -> Iterator[_Outcome]:
+        try:
+            for file in takewhile(lambda _: not self._run.stop.is_set(), self._files):
+                try:
+                    move = self._move(file)
+                except (StampsyncError, OSError) as error:
+                    yield file, _of_one_file(error)
+                    continue
+                if self._pool.is_busy_with(move.name):
+                    yield from self._transfer()
+                self._gathered.append(file)
+                if self._pool.add(move):
+                    yield from self._transfer()
+            yield from self._transfer()
+        finally:
+            self._recorder.sweep()
+
+    def _move(self, file: _Chosen) -> Move:
+        order, row = self._order, file.row and self._as_it_is_now(file.row)
+        if (entry := file.store.stat(file.path)) is None:
+            raise StampsyncError(_GONE)
+        name = _name(self._namer, self._feed, order, file, self._target)
+        return Move(
+            *(entry, name.source if row else file.source, order.new_date or file.date, name.fields, name.name),
+            rejection=order.reason if self._target is self._feed.withdrawn_to else None,
+            past=Past(is_superseded=name.is_superseded),
+            repair=Repair(order.reason, *(row.id, row.modified_ns) if row else (0, storable_time(entry.modified_ns))),
+        )
+
+    def _transfer(self) -> Iterator[_Outcome]:
+        files, self._gathered = self._gathered, []
+        for batch in self._pool.finish():
+            error, recorded = batch.error and _of_one_file(batch.error), iter(batch.recorded)
+            for file, result in zip(files, batch.results or [Result("failed")] * len(files), strict=True):
+                path = next(recorded).path if result.outcome == "recorded" else None
+                if error or path is None or result.stays:
+                    yield file, error or StampsyncError(result.reason or _GONE)
+                    continue
+                if file.row is None:
+                    self._run.ledger.problems.update(self._feed.name, "file", [], [file.source])
+                yield file, path
+
+    def _as_it_is_now(self, row: Recorded) -> Recorded:
+        if row.is_reject:
+            if (row := self._run.ledger.files.get(row.id)).gone:
+                raise StampsyncError("it has been released or pruned meanwhile")
+            return row
+        catalog, date = self._recorder.catalog, dt.date.fromisoformat(row.date)
+        if date not in self._current:
+            self._run.adopt(self._feed, catalog.day(date), self._recorder.progress)
+            self._current[date] = {file.current.path: file.current for file in catalog.recorded(date)}
+        if row.path not in self._current[date]:
+            raise StampsyncError("it is no longer the current version; look again with `stampsync log`")
+        return self._current[date][row.path]
+
+
+def _of_one_file(error: BaseException) -> BaseException:
+    """Raise an error that the next file would only meet again."""
+    if isinstance(error, LedgerError | Unreachable) or not isinstance(error, StampsyncError | OSError):
+        raise error
+    return error

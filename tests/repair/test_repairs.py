@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import stampsync
+from stampsync.ledger.database import Database
+from stampsync.local import LocalStore
 
 DAY = "2024-01-15"
 MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/{date}.csv"\n'
@@ -79,6 +81,38 @@ def test_a_redated_file_has_the_name_of_its_new_date(stocked):
     shop.land("A_20240116.csv", 4)
     assert "missing" not in shop.names("2024-01-16")
     assert (shop.merged(), shop.merged("2024-01-16"), shop.table()) == ([2], [3, 4], [2, 3, 4])
+
+
+def test_many_files_share_their_commits_and_each_has_its_own_outcome(shop, monkeypatch):
+    for number in range(100):
+        shop.land(f"S{number:02}_20240115.csv", number)
+    shop.run()
+    (shop.site.raw / "date=2024-01-16/S40_20240116.csv").mkdir(parents=True)
+    commits, commit, stat = [], Database._commit, LocalStore.stat
+    monkeypatch.setattr(Database, "_commit", lambda database: commits.append(commit(database)))
+
+    def lose_one_after_it_was_seen(store, path):
+        if (entry := stat(store, path)) and path.endswith("S20_20240115.csv"):
+            (store.local_path / path).unlink()
+        return entry
+
+    monkeypatch.setattr(LocalStore, "stat", lose_one_after_it_was_seen)
+    told = stampsync.redate("*", date=DAY, as_date="2024-01-16", reason="a slip", config=shop.home / "stampsync.toml")
+    moved = {Path(one.subject).name[:3]: Path(one.destination).name for one in told if one.event == "redated"}
+    expected = {f"S{number:02}": f"S{number:02}_20240116.csv" for number in range(100) if number != 20}
+    assert moved == expected | {"S40": "S40_20240116_v2.csv"}
+    assert Path(next(one.source for one in told if one.event == "failed")).name == "S20_20240115.csv"
+    assert len(commits) < 50
+
+
+def test_files_for_one_name_are_released_in_turn(shop):
+    shop.configure(steps="")
+    for number in range(10):
+        shop.land("A_20240115.csv", number)
+        shop.run()
+        shop.repair("withdraw", "A_*", date=DAY, reason="wrong")
+    assert shop.repair("release", "A_*", reason="right") == ["released"] * 10
+    assert shop.latest("--date", DAY) == [9]
 
 
 def test_an_excuse_opens_the_gate_and_can_be_undone(shop):
