@@ -1,5 +1,6 @@
 """What a cell looks like. This only tells records from headers and totals; it never decides a column's type."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -21,9 +22,14 @@ _KINDS = re.compile(
 NUMBERS = ("integer", "decimal")
 
 
-def kind(cell: str) -> Kind:
-    found = _KINDS.fullmatch(cell.strip()) if len(cell) < 200 else None
+@functools.lru_cache(maxsize=1024)
+def _kind(cell: str) -> Kind:
+    found = _KINDS.fullmatch(cell.strip())
     return found.lastgroup if found else "word"  # type: ignore[return-value]
+
+
+def kind(cell: str) -> Kind:
+    return _kind(cell) if len(cell) < 200 else "word"
 
 
 def is_value(cell: str) -> bool:

@@ -24,5 +24,5 @@ def count_rows(members: Iterable[Member], options: Options, values: Mapping[str,
 
 
 def read_through(sheet: Sheet) -> int:
-    with contextlib.closing(convert_all([sheet], Sheet.csv)) as converted:
+    with contextlib.closing(convert_all([sheet], Sheet.checked)) as converted:
         return sum(rows for _, pieces in converted for rows, _ in pieces)

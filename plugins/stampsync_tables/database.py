@@ -105,6 +105,7 @@ class Database:
             driver.set_progress_handler(self.watchdog.progress, 1_000_000)
             # At FULL, a power cut can undo the last commit after the ledger has recorded it.
             cursor.execute("PRAGMA synchronous = EXTRA")
+            cursor.execute("PRAGMA page_size = 16384")  # for fewer writes; a database that exists keeps its own
         elif name in MYSQL:
             # Otherwise a value that does not fit is cut short with a mere warning.
             cursor.execute("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')")

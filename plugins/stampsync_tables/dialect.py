@@ -75,7 +75,7 @@ class Dialect(NamedTuple):
         try:
             for cells in reader:
                 cells = [cell.translate(table) for cell in cells] if table else cells
-                if filled := sum(map(bool, map(str.strip, cells))):
+                if filled := len([*filter(str.strip, cells)]):
                     yield Row(cells, filled, start, end)
                 start = end
         except csv.Error as error:

@@ -1,8 +1,9 @@
 """Signs that a file's first lines are not what they would be taken for. Each parks it, and names what settles it."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from stampsync.plugin import printable
 from stampsync_tables.cells import NUMBERS, are_values, are_words, column, is_value, kind, trimmed
@@ -10,11 +11,11 @@ from stampsync_tables.dialect import Row
 from stampsync_tables.text import Malformed
 
 _OTHER_FORMATS = {
-    "an HTML or XML page": rb"(?i)<(!doctype|\?xml|!--|(html|head|body)[ >]|[^\r\n]*</\w+>\s*$)",
-    "a PGP message or a key": rb"-----BEGIN ",
-    "JSON": rb'(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\[',
-    "a PDF": rb"%PDF-",
-    "a zip inside another file": rb"PK\x03\x04",
+    "an HTML or XML page": re.compile(rb"(?im)<(!doctype|\?xml|!--|(html|head|body)[ >]|[^\r\n]*</\w+>\s*$)"),
+    "a PGP message or a key": re.compile(rb"-----BEGIN "),
+    "JSON": re.compile(rb'(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\['),
+    "a PDF": re.compile(rb"%PDF-"),
+    "a zip inside another file": re.compile(rb"PK\x03\x04"),
 }
 _ODD_DELIMITER = re.compile(r"[~^\xa6\xa7\xac\xb6\xfe\x01-\x08\x14\x1c-\x1f#@!*:=|]+")
 _UNIT = re.compile(r"\(.*\)|\[.*\]|%|[$€£¥]|°?[a-zµ]{1,2}([/^]\w+)?|°[CF]|EUR|USD|GBP|CHF|pcs|units?")
@@ -23,15 +24,16 @@ _HEADER_LABELS = ("HDR", "HEADER", "HEAD", "H")
 
 def require_table(start: bytes) -> None:
     for name, sign in _OTHER_FORMATS.items():
-        if re.match(sign, start.lstrip(), re.MULTILINE):
+        if sign.match(start.lstrip()):
             raise Malformed(f"this is {name}, not a table", 0, len(start[: -len(start.lstrip())].splitlines()))
 
 
-def odd_delimiter(lines: Sequence[str]) -> str | None:
+def odd_delimiter(start: Iterable[str]) -> str | None:
     """The problem, if each line would pass for one value, or be cut at the commas in its values."""
-    lines = [line.rstrip("\r\n") for line in lines if line.strip()][:10]
-    if not lines or re.search("[,;\t]", lines[0]):
+    filled = (line.rstrip("\r\n") for line in start if line.strip())
+    if (first := next(filled, None)) is None or re.search("[,;\t]", first):
         return None
+    lines = [first, *itertools.islice(filled, 9)]
     marks = Counter(mark for mark in _ODD_DELIMITER.findall(lines[0][1:-1]) if mark.strip("|"))
     for mark, times in marks.most_common(1):
         in_names = mark in ":#@!*=" and times == 1  # as in `Order #1`
@@ -107,7 +109,8 @@ def _lower_header(header: Row, below: Sequence[Row]) -> Row | None:
     gaps = [index for index, name in enumerate(header.cells) if index and not name.strip()]
     starts = {row.start for row in below}
     for at, row in enumerate(below):
-        wider = any(map(str.strip, [*row.cells[len(names) :], *_at(row, gaps)]))
+        spare = row.cells[len(names) :] + (_at(row, gaps) if gaps else [])
+        wider = bool(spare) and any(map(str.strip, spare))
         set_apart = row.start > (below[at - 1] if at else header).end and row.end in starts
         if not (wider or set_apart) or trimmed(row.cells) == names:
             continue

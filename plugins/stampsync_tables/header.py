@@ -11,7 +11,7 @@ from stampsync_tables import doubts
 from stampsync_tables.cells import are_words, trimmed
 from stampsync_tables.dialect import BadQuote, Dialect, Row
 from stampsync_tables.options import Options, fold, folded
-from stampsync_tables.text import Malformed, TextFile, Undecodable, line_ends
+from stampsync_tables.text import Malformed, TextFile, Undecodable
 
 DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE, MAX_LINES_ABOVE_NAMED = 100, 1000
@@ -55,7 +55,7 @@ def find_header(file: TextFile, options: Options, of_workbook: bool = False) -> 
         raise Malformed("the delimiter is also `quote` or `escape`; set `delimiter`", 0)
     found = _named(lines, start, dialects, options) if search else _guessed(lines, start, dialects, options)
     settled = given or (found and (search or (found.row.start > start and len(found.row.cells) > 2)))
-    if not settled and (problem := doubts.odd_delimiter([line.decode() for line in lines[start : start + 20]])):
+    if not settled and (problem := doubts.odd_delimiter(map(bytes.decode, lines[start : start + 20]))):
         raise Malformed(problem, 0, start)
     if found is None:
         if options.header is False and options.columns and not _quote_fault(lines, start, dialects[0]):
@@ -98,23 +98,24 @@ def _width(cells: list[str], below: list[Row]) -> int:
 
 
 def _first_lines(file: TextFile, count: int, options: Options) -> list[bytes]:
-    sample = b""
+    lines, size = list[bytes](), 0
     try:
         for chunk in file.chunks(1 << 14):
-            if not sample and not options.header_line:
+            if not size and not options.header_line:
                 doubts.require_table(chunk[:1000])
-            sample += chunk
-            if line_ends(sample) > count or len(sample) > MAX_SAMPLE:
-                if whole_lines := sample.splitlines(keepends=True)[:-1]:
-                    return whole_lines[:count]
+            lines[-1:] = b"".join([*lines[-1:], chunk]).splitlines(keepends=True)
+            size += len(chunk)
+            if len(lines) - (not chunk.endswith((b"\r", b"\n"))) > count or size > MAX_SAMPLE:
+                if len(lines) > 1:
+                    return lines[:-1][:count]
                 raise Malformed(f"the first line is over {MAX_SAMPLE >> 20} MiB long, so it is no header")
     except Undecodable:
         if not options.delimiter and not options.encoding:  # a thorn between words passes for a foreign letter
-            lines = next(file.raw(1 << 14)).decode("latin-1").splitlines()
-            if problem := doubts.odd_delimiter(lines):
-                raise Undecodable(problem, 0, "", lines[0]) from None
+            start = next(file.raw(1 << 14)).decode("latin-1").splitlines()
+            if problem := doubts.odd_delimiter(start):
+                raise Undecodable(problem, 0, "", start[0]) from None
         raise
-    return sample.splitlines(keepends=True)
+    return lines
 
 
 def _rows(lines: list[bytes], start: int, dialect: Dialect, count: int = ROWS_COMPARED) -> list[Row]:

@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from stampsync_tables.blocks import Block
 from stampsync_tables.database import MYSQL
 from stampsync_tables.sheets import Rows, Sheet
-from stampsync_tables.target import Target
+from stampsync_tables.target import FILE_KEY, Target
+from stampsync_tables.writing import FIELD_END, NULL, ROW_END
 
 PYTHON_TYPES: dict[str, Callable[[str], object]] = {
     "integer": int,
@@ -22,6 +26,7 @@ PYTHON_TYPES: dict[str, Callable[[str], object]] = {
     "timestamp": dt.datetime.fromisoformat,
     "timestamptz": dt.datetime.fromisoformat,
 }
+COPY_ESCAPES = {b"\\": rb"\\", b"\t": rb"\t", b"\n": rb"\n", b"\r": rb"\r", NULL: rb"\N"}
 
 
 class Inserter(ABC):
@@ -46,7 +51,10 @@ class Inserter(ABC):
 
 class PostgresCopy(Inserter):
     def convert(self, sheet: Sheet, block: Block) -> tuple[int, bytes]:
-        return sheet.csv(block)
+        """The server reads its text format faster than CSV."""
+        rows, values = sheet.joined(block)
+        added = b"".join(FIELD_END + (NULL if text is None else text.encode()) for text in sheet.constants)
+        return rows, _copy_text(values).replace(ROW_END, _copy_text(added) + b"\n")
 
     def insert_all(self, converted: Iterator[tuple[Sheet, Iterator[Any]]]) -> int:
         """Files with the same columns share one COPY, so that the server never waits for the next."""
@@ -60,12 +68,9 @@ class PostgresCopy(Inserter):
     def insert(self, sheet: Sheet, pieces: Iterator[tuple[int, bytes]]) -> int:
         from psycopg.sql import SQL, Identifier
 
-        columns = sheet.layout.values()
-        texts = [Identifier(column.name) for column in columns if column.type == "text"]
-        statement = SQL("COPY {} ({}) FROM STDIN (FORMAT csv{})").format(
+        statement = SQL("COPY {} ({}) FROM STDIN").format(
             Identifier(*filter(None, [self.target.schema, self.target.name])),
-            SQL(", ").join(Identifier(column.name) for column in columns),
-            SQL(", FORCE_NOT_NULL ({})").format(SQL(", ").join(texts)) if texts else SQL(""),
+            SQL(", ").join(Identifier(column.name) for column in sheet.layout.values()),
         )
         total = 0
         with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
@@ -75,29 +80,43 @@ class PostgresCopy(Inserter):
         return total
 
 
+def _copy_text(values: bytes) -> bytes:
+    for byte, spelling in COPY_ESCAPES.items():
+        values = values.replace(byte, spelling)
+    return values.translate(bytes.maketrans(FIELD_END, b"\t"))
+
+
 class SqliteValues(Inserter):
     """Many rows to a statement, with the added columns bound once for them all."""
 
     VARIABLES = 900
 
-    def insert(self, sheet: Sheet, pieces: Iterator[Rows]) -> int:
+    def convert(self, sheet: Sheet, block: Block) -> tuple[int, pa.StringArray]:
+        """The values, row after row."""
+        rows, columns = sheet.columns(block)
+        return rows, pa.concat_arrays(columns).take(
+            np.arange(rows * len(columns)).reshape(len(columns), rows).T.ravel()
+        )
+
+    def insert(self, sheet: Sheet, pieces: Iterator[tuple[int, pa.StringArray]]) -> int:
         quote = self.connection.dialect.identifier_preparer.quote_identifier
         table = ".".join(map(quote, filter(None, [self.target.schema, self.target.name])))
         names = ", ".join(quote(column.name) for column in sheet.layout.values())
-        constants, total = sheet.constants, 0
+        added = zip(list(sheet.layout)[-len(sheet.constants) :], sheet.constants, strict=False)
+        # As text, the file's id would be converted again for each row.
+        constants, total = [int(text) if text and key == FILE_KEY else text for key, text in added], 0
         start = f"INSERT INTO {table} ({names}) SELECT *{', ?' * len(constants)} FROM (VALUES "
-        for rows, columns in pieces:
-            width = len(columns)
-            values: list[object] = [None] * (width * rows)
-            for index, column in enumerate(columns):
-                values[index::width] = column.to_pylist()
-            row, size = f"({','.join('?' * width)})", max(1, self.VARIABLES // width) * width
-            whole = len(values) - len(values) % size
-            batches = (constants + values[at : at + size] for at in range(0, whole, size))
-            self.driver.executemany(start + ",".join([row] * (size // width)) + ")", batches)
-            # The rest go singly: a statement of each odd length would have to be compiled afresh.
-            rest = (constants + values[at : at + width] for at in range(whole, len(values), width))
-            self.driver.executemany(start + row + ")", rest)
+        width = len(sheet.layout) - len(constants)
+        row, most = f"({','.join('?' * width)})", max(1, self.VARIABLES // width)
+        for rows, values in pieces:
+            done = 0
+            while done < rows:
+                # Statements have few lengths, since each new one has to be compiled.
+                count = most if rows - done >= most else 1 << (rows - done).bit_length() - 1
+                # Values become objects a statement at a time, so that they are still in the processor's cache.
+                batch = values.slice(done * width, count * width).to_pylist()
+                self.driver.execute(start + ",".join([row] * count) + ")", constants + batch)
+                done += count
             total += rows
         return total
 

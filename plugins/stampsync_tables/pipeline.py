@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from stampsync_tables.blocks import Block
@@ -20,6 +21,12 @@ Piece = tuple[int, Data]
 THREADS = min(os.cpu_count() or 1, 4)
 BYTES_AHEAD = 4 << 20
 BLOCKS_AHEAD = 16
+WORTH_A_THREAD = 48 << 10
+"""Threads with smaller blocks mostly wait for each other."""
+
+# glibc keeps freed memory only in proportion to the largest piece freed so far. Without this one, it gives each block's
+# buffers back to the system, which has to map and clear them again for the next.
+bytes(16 << 20)
 
 
 def convert_all(
@@ -31,19 +38,22 @@ def convert_all(
         # After a fault the garbage collector may close this, on any thread, where to wait for others can deadlock.
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
-        def start() -> Iterator[tuple[AnySheet, int, Future[Piece[Data]] | None]]:
+        def start() -> Iterator[tuple[AnySheet, int, Callable[[], Piece[Data]] | None]]:
             for sheet in sheets:
                 yield sheet, 0, None  # a sheet with no rows still has its turn
                 try:
                     for block in sheet.blocks():
-                        yield sheet, len(block.text), pool.submit(convert, sheet, block)
+                        result: Callable[[], Piece[Data]] = partial(convert, sheet, block)
+                        if len(block.text) >= WORTH_A_THREAD:
+                            result = pool.submit(result).result
+                        yield sheet, len(block.text), result
                 except Malformed as error:
                     failure: Future[Piece[Data]] = Future()
                     failure.set_exception(error)
-                    yield sheet, 0, failure
+                    yield sheet, 0, failure.result
 
         for sheet, tasks in itertools.groupby(_ahead(start()), key=lambda task: task[0]):
-            yield sheet, _counted(sheet, (future.result() for _, _, future in tasks if future))
+            yield sheet, _counted(sheet, (result() for _, _, result in tasks if result))
 
 
 def _counted(sheet: Sheet, pieces: Iterator[Piece[Data]]) -> Iterator[Piece[Data]]:

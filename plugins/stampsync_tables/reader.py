@@ -6,7 +6,6 @@ Arrow refuse goes to the standard library's strict reader, which has the last wo
 
 import functools
 import re
-import struct
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -18,13 +17,15 @@ from stampsync_tables.blocks import Block, Body
 from stampsync_tables.cells import are_words, is_value, kind, trimmed
 from stampsync_tables.dialect import BadQuote, Row
 from stampsync_tables.header import find_header
+from stampsync_tables.marks import Marks
 from stampsync_tables.options import Options
 from stampsync_tables.text import Malformed, TextFile
-from stampsync_tables.writing import characters
+from stampsync_tables.writing import as_one_value, characters
 
 BLOCK_SIZE = 1 << 20
+SMALL_BLOCK = 16 << 10
+"""Below this, the standard library is done before Arrow has started."""
 MAX_COLUMNS = 4000
-MAX_TIDY_COLUMNS = 200  # beyond this, the expression that counts fields outgrows RE2's fast engine
 
 
 class Reader:
@@ -44,42 +45,50 @@ class Reader:
         return self.body.blocks(size)
 
     def tidy(self, block: Block) -> bytes | None:
-        """The block as merge would write it, if that needs no parsing: one line a row, and no needless quotes."""
+        """A small block as merge would write it, if it has one line a row, commas, and no needless quotes."""
         text = block.text
-        if self.dialect.delimiter != "," or not 1 < self.width == len(self.header.cells) <= MAX_TIDY_COLUMNS:
+        if len(text) >= SMALL_BLOCK or self.dialect.delimiter != "," or not self._may_copy(text):
             return None
-        first = r'(?:[!#-+\--~][^,"\r\n]*|"[^,"\r\n]*,(?:[^"\r\n]|"")*")'  # not blank, so neither is the row
-        field = r'(?:[^,"\r\n]*|"[^,"\r\n]*(?:,|"")(?:[^"\r\n]|"")*")'
-        if not _finds(text, rf"\A(?:{first}(?:,{field}){{{self.width - 1}}}\r?\n)*\z") or not self._is_ordinary(text):
+        return text.replace(b"\r", b"") if _tidy_rows(self.width).fullmatch(text) else None
+
+    def marks(self, block: Block) -> Marks | None:
+        """Given if the block's rows can be copied without parsing."""
+        if len(block.text) < SMALL_BLOCK or not self._may_copy(block.text):
             return None
-        if not self.dialect.quote and b'"' in text:
-            return None
-        return text.replace(b"\r", b"") if b"\r" in text else text
+        marks = Marks(block.text, self.dialect.delimiter)
+        return (
+            marks if marks.is_well_quoted and marks.are_full_rows(self.width) and not self._joins_rows(marks) else None
+        )
 
     def columns(self, block: Block) -> list[pa.StringArray]:
         """The fields as typed, less blank rows, comments and repeats of the header."""
-        columns = self._parse(block.text) if self._is_ordinary(block.text) else None
+        columns = self._parse(block.text) if len(block.text) >= SMALL_BLOCK and self._is_ordinary(block.text) else None
         if columns is None:
-            rows = [row.cells for row in self._rows(block)]
-            columns = [pa.array([cells[index] for cells in rows], pa.string()) for index in range(self.width)]
+            by_column = list(zip(*(row.cells for row in self._rows(block)), strict=True)) or [()] * self.width
+            columns = [pa.array(cells, pa.string()) for cells in by_column]
         return columns[: len(self.header.cells)]
 
     def fault(self, block: Block, row: int, problem: str) -> Malformed:
         """The error for one row of `columns`."""
         return Malformed(problem, block.offset, [one.start for one in self._rows(block)][row])
 
+    def _may_copy(self, text: bytes) -> bool:
+        quotes_are_text = not self.dialect.quote and b'"' in text
+        return 1 < self.width == len(self.header.cells) and not quotes_are_text and self._is_ordinary(text)
+
     def _is_ordinary(self, text: bytes) -> bool:
-        if self.dialect.spaced or not self.dialect.has_plain_quoting(text):
+        if self.dialect.spaced or not self.dialect.has_plain_quoting(text) or re.match(self._suspect.encode(), text):
             return False
-        # RE2 skips ahead to a fixed first character, which a choice of line ends would prevent.
-        later = (_finds(text, end + self._suspect) for end in ("\n", "\r") if end.encode() in text)
-        return not re.match(self._suspect.encode(), text) and not any(later)
+        # The search skips ahead to a fixed first character, which a choice of line ends would prevent.
+        patterns = [end + self._suspect for end in ("\n", "\r") if end.encode() in text]
+        if len(text) < SMALL_BLOCK:
+            return not any(re.search(pattern.encode(), text) for pattern in patterns)
+        return not any(_finds(text, pattern) for pattern in patterns)
 
     def _parse(self, text: bytes) -> list[pa.StringArray] | None:
         """None leaves the block to the strict reader."""
-        mark, quoted = _literal(self.dialect.delimiter), bool(self.dialect.quote) and b'"' in text
-        field = rf'(?:"(?:[^"]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        if quoted and not _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z"):
+        quoted = bool(self.dialect.quote) and b'"' in text
+        if quoted and not self._has_sound_quotes(text):
             return None
         names = [str(index) for index in range(self.width)]
         if text.startswith(b"\xef\xbb\xbf"):
@@ -98,16 +107,18 @@ class Reader:
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         if any(characters(spare).strip() for spare in columns[len(self.header.cells) :]):
             return None
-        if quoted and self._quote_is_guessed and any(map(self._may_hold_rows, columns)):
-            return None
         return _without_blank_rows(columns)
 
-    def _may_hold_rows(self, column: pa.StringArray) -> bool:
-        text = characters(column)
-        if self.width == 1 or not (b"\n" in text or b"\r" in text):
-            return False
-        several_lines = column.filter(pc.match_substring_regex(column, r"[\r\n]"))
-        return bool((pc.max(pc.count_substring(several_lines, self.dialect.delimiter)).as_py() or 0) >= self.width - 1)
+    def _has_sound_quotes(self, text: bytes) -> bool:
+        if (marks := Marks(text, self.dialect.delimiter)).is_well_quoted:
+            return not self._joins_rows(marks)
+        # A quote within a value that has none around it, as in `Pipe 12"`, is text.
+        mark, line_ends = _literal(self.dialect.delimiter), r"\r\n" * self._quote_is_guessed
+        field = rf'(?:"(?:[^"{line_ends}]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
+        return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z")
+
+    def _joins_rows(self, marks: Marks) -> bool:
+        return self._quote_is_guessed and any(self._are_rows(row.splitlines()) for row in marks.rows_of_several_lines())
 
     def _rows(self, block: Block) -> Iterator[Row]:
         lines = block.text.splitlines(keepends=True)
@@ -182,14 +193,22 @@ def _suspect_lines(cells: tuple[str, ...], delimiter: str) -> tuple[list[str], s
     return [name.lower() for name in names], f"(?:# |{line})"
 
 
+@functools.lru_cache(maxsize=64)
+def _tidy_rows(width: int) -> re.Pattern[bytes]:
+    quoted = rb'"[^,"\r\n]*+(?:,|"")(?:[^"\r\n]++|"")*+"'
+    not_blank = rb'(?="?[!#-+\--~])'
+    return re.compile(
+        rb'(?:%s(?:%s|[^,"\r\n]*+)(?:,(?:%s|[^,"\r\n]*+)){%d}+\r?\n)*+' % (not_blank, quoted, quoted, width - 1)
+    )
+
+
 def _literal(text: str) -> str:
     """For RE2, which reads binary text as Latin-1."""
     return "".join(rf"\x{byte:02x}" for byte in text.encode())
 
 
 def _finds(text: bytes, pattern: str) -> bool:
-    buffers = [None, pa.py_buffer(struct.pack("2i", 0, len(text))), pa.py_buffer(text)]  # a scalar would be a copy
-    return bool(pc.match_substring_regex(pa.Array.from_buffers(pa.binary(), 1, buffers), pattern).true_count)
+    return bool(pc.match_substring_regex(as_one_value(text), pattern).true_count)
 
 
 def _without_blank_rows(columns: list[pa.StringArray]) -> list[pa.StringArray]:

@@ -16,7 +16,7 @@ from stampsync_tables.reader import Reader
 from stampsync_tables.text import Malformed, TextFile
 from stampsync_tables.values import BadValue, Column, Habits, day_orders, standardize, standardize_one
 from stampsync_tables.workbook import is_workbook, sheet_text
-from stampsync_tables.writing import characters, csv_line, csv_lines
+from stampsync_tables.writing import characters, csv_line, csv_lines, joined
 
 Rows = tuple[int, list[pa.StringArray]]
 
@@ -44,6 +44,8 @@ class Sheet:
         self.layout: dict[str, Column] = {}
         self.constants: list[str | None] = []
         """The values of the added columns."""
+        self._is_as_typed = False
+        """Whether the layout has the file's columns, in their order, and as text."""
 
     def explain(self, error: Malformed | Unreadable) -> str:
         reason = self._text.explain(error) if isinstance(error, Malformed) else str(error)
@@ -52,6 +54,8 @@ class Sheet:
     def lay_out(self, layout: dict[str, Column]) -> None:
         """Choose the columns to give, in order: the file's own, any that it lacks, and last the added ones."""
         self.layout = layout
+        untyped = [key if column.type == "text" else None for key, column in layout.items() if key not in self.added]
+        self._is_as_typed = untyped == self._keys
         added = [(self.added[key], column) for key, column in layout.items() if key in self.added]
         try:
             self.constants = [standardize_one(text, column, self._habits.zone) for text, column in added]
@@ -78,16 +82,24 @@ class Sheet:
     def csv(self, block: Block) -> tuple[int, bytes]:
         """How many rows the block has, and those rows as CSV with every column."""
         ending = csv_line(["", *self.constants]) if self.constants else b"\n"
-        untyped = [
-            key if column.type == "text" else None for key, column in self.layout.items() if key not in self.added
-        ]
-        if untyped == self._keys and (tidy := self.reader.tidy(block)) is not None:
-            if not self.constants:
-                return tidy.count(b"\n"), tidy
-            text = tidy.replace(b"\n", ending)
-            return (len(text) - len(tidy)) // (len(ending) - 1), text
+        if self._is_as_typed and (tidy := self.reader.tidy(block)):
+            return tidy.count(b"\n"), tidy.replace(b"\n", ending)
+        if self._is_as_typed and (marks := self.reader.marks(block)):
+            return marks.rows, marks.csv(ending)
         rows, columns = self.columns(block)
         return rows, csv_lines(columns, ending)
+
+    def joined(self, block: Block) -> tuple[int, bytes]:
+        """How many rows the block has, and the values of all but their added columns."""
+        if self._is_as_typed and (marks := self.reader.marks(block)):
+            return marks.rows, marks.joined()
+        rows, columns = self.columns(block)
+        return rows, joined(columns)
+
+    def checked(self, block: Block) -> tuple[int, None]:
+        """How many rows the block has, if all can be read."""
+        marks = self._is_as_typed and self.reader.marks(block)
+        return marks.rows if marks else self.columns(block)[0], None
 
     def _open(self, options: Options) -> None:
         if of_workbook := is_workbook(self.member):

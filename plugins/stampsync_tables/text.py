@@ -93,6 +93,8 @@ class TextFile:
         yield b""
 
     def _detect(self, raw: bytes, offset: int) -> str:
+        if b"\0" not in raw and _is_utf8(raw):
+            return "utf-8"
         import chardet
 
         answer = chardet.detect(raw, include_encodings=READ_UNASKED, max_bytes=len(raw))["encoding"]
@@ -119,6 +121,8 @@ class TextFile:
         return [word for word in words if not word.isascii()]
 
     def _recode(self, decoder: codecs.IncrementalDecoder, raw: bytes, offset: int) -> bytes:
+        if self.encoding == "utf-8" and not decoder.getstate()[0] and _is_utf8(raw):
+            return raw
         # UTF-8 with one damaged byte is valid Windows-1252, in which all its accents would come out garbled.
         doubted = self._guessed and self.encoding == "cp1252" and not raw.decode(errors="ignore").isascii()
         if doubted and any(map(_is_utf8, self._words(raw))):
@@ -140,7 +144,15 @@ def line_ends(text: bytes) -> int:
 
 
 def _is_utf8(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw
+    if len(raw) < 1 << 16:
+        return raw.decode(errors="ignore").encode() == raw
+    from stampsync_tables.writing import as_one_value
+
+    try:
+        as_one_value(raw).cast("string")  # unlike `decode`, this lets the other threads run
+    except ValueError:
+        return False
+    return True
 
 
 def _undecodable(problem: str, offset: int, raw: bytes, shown_as: str) -> Undecodable:

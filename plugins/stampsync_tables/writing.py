@@ -1,12 +1,15 @@
-"""CSV as stampsync writes it: commas, LF, and quotes only where needed. Arrow's own writer quotes every string."""
+"""Columns as text. CSV has commas, LF, and quotes only where needed; Arrow's own writer quotes every string."""
 
 import re
+import struct
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 NEEDS_QUOTES = '[,"\r\n]'
+NULL, FIELD_END, ROW_END = b"\xfd", b"\xfe", b"\xff"
+"""UTF-8 has none of these bytes, so no value can be taken for them."""
 
 
 def csv_line(values: Iterable[str | None]) -> bytes:
@@ -25,6 +28,13 @@ def csv_lines(columns: Sequence[pa.StringArray], ending: bytes) -> bytes:
     return characters(pc.binary_join_element_wise(*fields, ",", null_handling="replace"))
 
 
+def joined(columns: Sequence[pa.StringArray]) -> bytes:
+    """The values as they are, with `FIELD_END` between those of a row and `ROW_END` after each row."""
+    fields = [column.view(pa.binary()) for column in columns]
+    fields[-1] = pc.binary_join_element_wise(fields[-1], b"", ROW_END, null_handling="replace", null_replacement=NULL)
+    return characters(pc.binary_join_element_wise(*fields, FIELD_END, null_handling="replace", null_replacement=NULL))
+
+
 def _quoted(column: pa.StringArray) -> pa.StringArray:
     text = characters(column)
     present = [mark for mark in ',"\r\n' if mark.encode() in text]
@@ -35,6 +45,13 @@ def _quoted(column: pa.StringArray) -> pa.StringArray:
         pc.match_substring(column, present[0]) if len(present) == 1 else pc.match_substring_regex(column, NEEDS_QUOTES)
     )
     return pc.if_else(needed, pc.binary_join_element_wise('"', escaped, '"', ""), column)
+
+
+def as_one_value(text: bytes) -> pa.BinaryArray:
+    """A scalar would be a copy."""
+    return pa.Array.from_buffers(
+        pa.binary(), 1, [None, pa.py_buffer(struct.pack("2i", 0, len(text))), pa.py_buffer(text)]
+    )
 
 
 def characters(column: pa.StringArray) -> bytes:

@@ -34,11 +34,8 @@ MAX_RATIO, ANY_RATIO_UP_TO = 200, 128 << 20
 
 Opener = Callable[[], IO[bytes]]
 
-_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": igzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2File,
-    rb"\xfd7zXZ\x00": lzma.LZMAFile,
-}
+_COMPRESSIONS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": igzip.open, "bz2": bz2.BZ2File, "xz": lzma.LZMAFile}
+_COMPRESSED = re.compile(rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)")
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _LITTER = re.compile(r"(^|/)(\.|~\$|__macosx/|(thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
@@ -166,7 +163,8 @@ def _unpacked(packed: _Metered, allowance: Callable[[], int]) -> io.BufferedRead
 
 
 def _compression(stream: io.BufferedReader) -> Callable[[IO[bytes]], Any] | None:
-    return next((kind for sign, kind in _COMPRESSIONS.items() if re.match(sign, stream.peek())), None)
+    found = _COMPRESSED.match(stream.peek())
+    return _COMPRESSIONS[str(found.lastgroup)] if found else None
 
 
 @contextlib.contextmanager

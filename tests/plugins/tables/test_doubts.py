@@ -223,6 +223,7 @@ def test_a_table_in_any_dialect_is_read_exactly_or_parked(archive, monkeypatch, 
     options |= {} if header else {"header": False, "columns": names}
     options |= {"delimiter": delimiter, "total_row": "keep", "header": header} if told else {}
     monkeypatch.setattr("stampsync_tables.reader.BLOCK_SIZE", data.draw(st.sampled_from([7, 1 << 20])))
+    monkeypatch.setattr("stampsync_tables.reader.SMALL_BLOCK", data.draw(st.sampled_from([0, 1 << 20])))
     content = "".join(lines).encode(data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])))
     if parked := archive.merge({"a.csv": content}, **options).parked:
         assert not told, parked

@@ -157,6 +157,7 @@ ROWS = st.tuples(FIELDS, st.just(","), FIELDS, st.sampled_from(["\n", "\n", "\r\
 def test_blocks_of_any_size_agree_with_the_standard_library(body, size):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "BLOCK_SIZE", size)
+        patch.setattr(reader, "SMALL_BLOCK", size % 2 * 100)
         path = Path(folder, "file.csv")
         path.write_bytes(f"a,b\n1,2\n{body}".encode())
         options = Options(delimiter=",", quote='"', header=True, total_row="keep")

@@ -8,7 +8,7 @@ import xlsxwriter
 from stampsync.plugin import Settings, open_contents
 from stampsync_tables.counting import count_rows
 from stampsync_tables.options import Options, read_options
-from stampsync_tables.pipeline import convert_all
+from stampsync_tables.pipeline import WORTH_A_THREAD, convert_all
 from stampsync_tables.sheets import Sheet
 from stampsync_tables.text import Malformed
 
@@ -100,7 +100,7 @@ def test_rows_are_counted_without_a_job(archive):
 
 
 def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
-    (path := archive.home / "a.csv").write_text(ONE)
+    (path := archive.home / "a.csv").write_text(ONE + "3,4\n" * WORTH_A_THREAD)
     started, release, ended = threading.Event(), threading.Event(), []
 
     def convert(*_):
@@ -110,7 +110,7 @@ def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
     with open_contents(path, path.name) as [member]:
         converted = convert_all([Sheet(member, Options(), {})], convert)
         next(converted)
-        started.wait()
+        assert started.wait(5)
         converted.close()
         assert not ended
         release.set()

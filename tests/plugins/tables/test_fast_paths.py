@@ -1,0 +1,113 @@
+"""Each quick way to read a block gives what the strict reader gives, or leaves the block to it."""
+
+import io
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from stampsync.plugin import Member
+from stampsync_tables import places, reader
+from stampsync_tables.options import Options, fold
+from stampsync_tables.sheets import Sheet, declared
+from stampsync_tables.text import Malformed, TextFile
+
+USUAL = ["", "x", "12", "é", "a b", "x" * 70, "y" * 200]
+SPECIAL = [",", ";", "\t", '"', '""', "\n", "\r\n", "\r", " ", "\u3000", "\x1f", "\\", "\0", "# ", "a", "\n\n"]
+
+
+def random_table(pick):
+    """Mostly well formed, as one fault sends a whole block to the strict reader."""
+    delimiter, names = pick.choice(",,;\t"), ["a", "b", "c", "d"][: pick.randint(1, 4)]
+    ends, quoting = pick.choice([["\n"], ["\r\n"], ["\n", "\r\n", "\r", "\n\n"]]), pick.choice([0, 0, 0.5, 1])
+
+    def field():
+        value = "".join(pick.choice(USUAL if pick.random() < 0.8 else SPECIAL) for _ in range(pick.randint(1, 3)))
+        needs_quotes = any(mark in value for mark in f'{delimiter}"\r\n') and pick.random() < 0.98
+        return '"' + value.replace('"', '""') + '"' if needs_quotes or pick.random() < quoting else value
+
+    def row():
+        line = delimiter.join(field() for _ in names)
+        odd = [names, names[::-1], [" "] * len(names), ['"\n"'] * len(names), [line, "x"], ['"x', *names[1:]]]
+        odd += [['"x', *names[1:-1], f'1\n2{delimiter * (len(names) - 1)}y"']]
+        return delimiter.join(pick.choice(odd)) if pick.random() < 0.03 else line
+
+    lines = [delimiter.join(names), delimiter.join("1" * len(names)), *(row() for _ in range(pick.randint(0, 8)))]
+    text = "".join(line + pick.choice(ends) for line in lines)
+    quote, add = pick.choice([None, None, '"', ""]), pick.choice([{}, {"more": 'x,"\n'}])
+    options = Options(delimiter=delimiter, quote=quote, header=True, total_row="keep", add=add, encoding="utf-8")
+    return text[: pick.choice([None, None, -1])].encode(), options
+
+
+def outcome(data, options):
+    sheet = Sheet(Member("a.csv", False, lambda: io.BufferedReader(io.BytesIO(data))), options, {})
+    sheet.lay_out({fold(name): declared(name, options) for name in (*sheet.names.values(), *options.add)})
+    try:
+        return [(sheet.csv(one), sheet.joined(one), sheet.checked(one), sheet.columns(one)) for one in sheet.blocks()]
+    except Malformed as error:
+        return sheet.explain(error)
+
+
+@pytest.mark.parametrize(("small", "ways"), [(0, ["marks", "_parse"]), (1 << 20, ["tidy"])])
+def test_the_quick_ways_agree_with_the_strict_reader(monkeypatch, small, ways):
+    monkeypatch.setattr(reader, "SMALL_BLOCK", small)
+    pick, taken = random.Random(1), Counter()
+
+    def counting(name, way):
+        return lambda *given: (found := way(*given), taken.update([name] * bool(found)))[0]
+
+    for name in ways:
+        monkeypatch.setattr(reader.Reader, name, counting(name, getattr(reader.Reader, name)))
+    for _ in range(1500):
+        data, options = random_table(pick)
+        with monkeypatch.context() as patch:
+            patch.setattr(reader.Reader, "_is_ordinary", lambda *_: False)
+            expected = outcome(data, options)
+        assert outcome(data, options) == expected, (data, options)
+    assert min(taken[name] for name in ways) > 30
+
+
+def test_sets_of_places_agree_with_plain_loops():
+    pick = random.Random(1)
+    for _ in range(300):
+        size = pick.choice([63, 64, 65, 500])
+        stops, some = (sorted(pick.sample(range(size), pick.choice([0, 1, 4, 40]))) for _ in range(2))
+        a, b = (places.where(np.isin(np.arange(size), chosen)) for chosen in (stops, some))
+        for found, expected in [
+            (places.after(b), {at + 1 for at in some}),
+            (places.before(b), {at - 1 for at in some if at}),
+            (places.between_pairs(b), {at for at in range(64 * len(b)) if sum(one <= at for one in some) % 2}),
+            (places.next_of(a, b), {min((one for one in stops if one >= at), default=None) for at in some}),
+            (places.previous_of(a, b), {max((one for one in stops if one <= at), default=None) for at in some}),
+        ]:
+            assert set(places.offsets(found).tolist()) == expected - {None}
+
+
+@pytest.mark.parametrize("size", [10, 1 << 17])
+@pytest.mark.parametrize("bad", [b"\xff", b"\xfe", b"\xfd", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xc3"])
+def test_utf8_that_is_passed_on_undecoded_is_still_checked(size, bad):
+    good = "é\n".encode() * size
+    assert b"".join(TextFile(lambda: io.BytesIO(good), "utf-8").chunks(1 << 20)) == good
+    with pytest.raises(Malformed, match="this is not utf-8"):
+        list(TextFile(lambda: io.BytesIO(good + bad), "utf-8").chunks(1 << 20))
+
+
+def test_half_a_character_is_not_forgotten_when_the_next_chunk_is_valid():
+    with pytest.raises(Malformed, match="this is not utf-8"):
+        list(TextFile(lambda: io.BytesIO(b"abc\xc3de\n"), "utf-8").chunks(2))
+
+
+@pytest.mark.parametrize("small", [0, 1 << 20])
+@pytest.mark.parametrize("types", [{}, {"b": "integer"}])
+def test_every_character_and_row_reaches_the_database(archive, database, monkeypatch, small, types):
+    monkeypatch.setattr(reader, "SMALL_BLOCK", small)
+    texts = ["", "\\", "\\N", "\\.", "a\tb", "a\nb", "\r\n", '"', "\\\n", "é,"] * 123
+    rows = [(f"{number}", text, "7" * (number % 2)) for number, text in enumerate(texts)]
+    data = "id,a,b\r\n" + "".join(
+        ",".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\r\n" for row in rows
+    )
+    add = {"c": "\\N\t\n", "d": ""}
+    assert not archive.load(database, {"1.csv": data}, add=add, types=types | {"d": "date"}).parked
+    expected = [(key, a, (int(b) if b else None) if types else b, add["c"], None) for key, a, b in rows]
+    assert database.rows("id, a, b, c, d") == sorted(expected, key=repr)
