@@ -1,6 +1,5 @@
 """Turns a typed column's values into the one spelling that every database and Arrow read alike."""
 
-import contextlib
 import datetime as dt
 import math
 import re
@@ -13,10 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stampsync.plugin import printable
+from stampsync_tables import bulk
+from stampsync_tables.options import TIME_TYPES
 from stampsync_tables.spellings import day_order, number_readings, read_boolean, read_number, read_time, split_currency
 
 DIGITS, PLACES = 38, 10
 """The size of a `decimal`."""
+MANY_TIMES = 30
+"""Fewer distinct ones are read sooner one by one."""
 
 
 class BadValue(Exception):
@@ -56,12 +59,14 @@ def standardize(values: pa.StringArray, column: Column, habits: Habits) -> pa.St
         return values
     if habits.nulls:
         values = pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), pa.array(habits.nulls)), "", values)
-    if _already_standard(values, column, habits):
-        return pc.if_else(pc.equal(values, ""), None, values)
-    encoded = values.dictionary_encode()
+    if (plain := _plain(values, column, habits)) is not None:
+        return pc.if_else(pc.equal(plain, ""), None, plain)
+    encoded = pc.if_else(pc.equal(values, ""), None, values).dictionary_encode()
+    if column.type in TIME_TYPES and (times := _plain_times(encoded.dictionary, column, habits)) is not None:
+        return times.take(encoded.indices)
     distinct: list[str] = encoded.dictionary.to_pylist()
     if column.type == "other":
-        return pa.array([text or None for text in distinct], pa.string()).take(encoded.indices)
+        return encoded.dictionary.take(encoded.indices)
     texts = [unicodedata.normalize("NFKC", text).strip() for text in distinct]
     likely_mark = _likely_mark(texts, column, habits) if column.type in ("integer", "decimal", "float") else None
     results = []
@@ -89,24 +94,31 @@ def day_orders(values: pa.StringArray) -> set[str]:
     return set(filter(None, map(day_order, dates.to_pylist())))
 
 
-def _already_standard(values: pa.StringArray, column: Column, habits: Habits) -> bool:
-    """Spare the usual column, from a program's export, a trip through Python for each value."""
+def _plain(values: pa.StringArray, column: Column, habits: Habits) -> pa.StringArray | None:
     if column.type == "integer":
-        pattern = r"0|-?[1-9]\d{0,17}"
-    elif column.type in ("decimal", "float") and habits.decimal_mark != ",":
-        places = r"\d{1,6}" if habits.decimal_mark else r"\d\d?|\d{4,6}"  # three may be thousands
-        pattern = rf"-?(?:0|[1-9]\d{{0,8}})(?:\.(?:{places}))?"
-    elif column.type == "timestamp" and column.format is None:
-        pattern = r"[12]\d{3}-\d\d-\d\d \d\d:\d\d:[0-5]\d"
-    else:
-        return False
-    if pc.match_substring_regex(values, rf"\A(?:{pattern})?\z").false_count:
-        return False
-    with contextlib.suppress(pa.ArrowInvalid):
-        if column.type == "timestamp":
-            values.filter(pc.not_equal(values, "")).cast(pa.timestamp("s"))  # refuses the 30th of February
-        return True
-    return False
+        return bulk.integers(values)
+    if column.type in ("decimal", "float"):
+        return bulk.numbers(values, habits.decimal_mark, habits.delimiter, column.type == "float")
+    if column.type in ("date", "timestamp") and column.format is None:
+        return bulk.iso_times(values, column.type == "timestamp")
+    return None
+
+
+def _plain_times(distinct: pa.StringArray, column: Column, habits: Habits) -> pa.StringArray | None:
+    if len(distinct) < MANY_TIMES or not (
+        found := bulk.times(distinct, column.format, lambda: habits.day_orders(column))
+    ):
+        return None
+    dates, times = found
+    if column.type == "date":
+        return dates
+    naive = times.cast(pa.timestamp("us"))
+    if bool(times.type.tz) == (column.type == "timestamptz"):
+        texts = pc.replace_substring(naive.cast(pa.string()), ".000000", "")
+        return pc.binary_join_element_wise(texts, "+00:00", "") if times.type.tz else texts
+    # Arrow has its own rules for zones, which need not be Python's.
+    zone = dt.UTC if times.type.tz else None
+    return pa.array([_standard_time(time.replace(tzinfo=zone), column, habits) for time in naive.to_pylist()])
 
 
 def _likely_mark(texts: list[str], column: Column, habits: Habits) -> str | None:
@@ -129,7 +141,10 @@ def _standard(text: str, column: Column, habits: Habits, mark: str | None) -> st
         if sign and (first := habits.currencies.setdefault(column.name, sign)) != sign:
             raise ValueError(f"is not in {first}, as other values are; a number would lose that, so keep it as text")
         return _standard_number(read_number(text, mark), column)
-    time = read_time(text, column.format, lambda: habits.day_orders(column))
+    return _standard_time(read_time(text, column.format, lambda: habits.day_orders(column)), column, habits)
+
+
+def _standard_time(time: dt.datetime, column: Column, habits: Habits) -> str:
     if column.type == "date":
         return time.date().isoformat()
     if column.type == "timestamp":

@@ -2,13 +2,16 @@
 
 import io
 import random
+import re
 from collections import Counter
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from stampsync.plugin import Member
-from stampsync_tables import places, reader
+from stampsync_tables import bulk, places, reader, values
 from stampsync_tables.options import Options, fold
 from stampsync_tables.sheets import Sheet, declared
 from stampsync_tables.text import Malformed, TextFile
@@ -40,6 +43,17 @@ def random_table(pick):
     return text[: pick.choice([None, None, -1])].encode(), options
 
 
+def count_successes(monkeypatch, owner, names):
+    taken = Counter()
+
+    def counting(name, way):
+        return lambda *given: (found := way(*given), taken.update([name] * (found is not None)))[0]
+
+    for name in names:
+        monkeypatch.setattr(owner, name, counting(name, getattr(owner, name)))
+    return taken
+
+
 def outcome(data, options):
     sheet = Sheet(Member("a.csv", False, lambda: io.BufferedReader(io.BytesIO(data))), options, {})
     sheet.lay_out({fold(name): declared(name, options) for name in (*sheet.names.values(), *options.add)})
@@ -52,19 +66,64 @@ def outcome(data, options):
 @pytest.mark.parametrize(("small", "ways"), [(0, ["marks", "_parse"]), (1 << 20, ["tidy"])])
 def test_the_quick_ways_agree_with_the_strict_reader(monkeypatch, small, ways):
     monkeypatch.setattr(reader, "SMALL_BLOCK", small)
-    pick, taken = random.Random(1), Counter()
-
-    def counting(name, way):
-        return lambda *given: (found := way(*given), taken.update([name] * bool(found)))[0]
-
-    for name in ways:
-        monkeypatch.setattr(reader.Reader, name, counting(name, getattr(reader.Reader, name)))
+    pick, taken = random.Random(1), count_successes(monkeypatch, reader.Reader, ways)
     for _ in range(1500):
         data, options = random_table(pick)
         with monkeypatch.context() as patch:
             patch.setattr(reader.Reader, "_is_ordinary", lambda *_: False)
             expected = outcome(data, options)
         assert outcome(data, options) == expected, (data, options)
+    assert min(taken[name] for name in ways) > 30
+
+
+def random_numbers(pick):
+    mark, wholes = pick.choice(".,"), ["0", "7", "12", "999", "1234", "123456789", "1" * 18, "1" * 19, "01", ""]
+    fractions = ["5", "50", "000", "123", "000000", "000001", "0000001", "0000000", "0000012", "1" * 11, ""]
+    return values.Column("a", pick.choice(["integer", "decimal", "float"]), significant=pick.choice([None, 15])), [
+        pick.choice(["", "", "-"]) + pick.choice(wholes) + pick.choice(["", mark + pick.choice(fractions)])
+        for _ in range(pick.randint(1, 3))
+    ]
+
+
+def random_times(pick):
+    day = pick.choice(["%Y-%m-%d", "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y", "%Y-%d-%m", "%Y%m%d", "%d%m%Y"])
+    form = day + pick.choice(["", " %H:%M", " %H:%M:%S", "T%H:%M:%S"])
+    tails = pick.choice(
+        [[""], [""], ["", ".5", ".000000", ".1234567"], ["Z", "+05:30", "-0800", "+01", "+24:00"], ["", "Z"]]
+    )
+    parts = {"%Y": "2024 2024 1883 2999 0024", "%m": "03 03 11 02 3 13", "%d": "10 10 03 25 30 3 00"}
+    parts |= {"%H": "00 01 02 23 23 24 1", "%M": "00 30 59 59 60", "%S": "00 01 59 59 60"}
+    texts = [
+        re.sub("%.", lambda part: pick.choice(parts[part[0]].split()), form) + pick.choice(tails) for _ in range(2)
+    ]
+    column = values.Column("a", pick.choice(["date", "timestamp", "timestamptz"]), pick.choice([None, form]))
+    return column, pick.choices([*texts, ""], k=pick.randint(1, 3))
+
+
+def standardized(texts, column, habits):
+    try:
+        return values.standardize(texts, column, habits).to_pylist()
+    except values.BadValue as error:
+        return error.row, str(error)
+
+
+@pytest.mark.parametrize(
+    ("make", "ways"), [(random_numbers, ["integers", "numbers"]), (random_times, ["iso_times", "times"])]
+)
+def test_a_column_read_in_bulk_is_the_same_as_value_by_value(monkeypatch, make, ways):
+    monkeypatch.setattr(values, "MANY_TIMES", 1)
+    pick, taken = random.Random(1), count_successes(monkeypatch, bulk, ways)
+    for _ in range(5000):
+        column, texts = make(pick)
+        texts, zone = pa.array(texts), pick.choice([None, ZoneInfo("America/Chicago")])
+        orders = values.day_orders(texts) | pick.choice([set(), {"day"}, {"month"}])
+        mark, delimiter = pick.choice([None, None, ".", ","]), pick.choice(",;")
+        habits = values.Habits(zone, mark, delimiter, (), lambda _, orders=orders: orders, {})
+        with monkeypatch.context() as patch:
+            for name in ways:
+                patch.setattr(bulk, name, lambda *_: None)
+            expected = standardized(texts, column, habits)
+        assert standardized(texts, column, habits) == expected, (texts, column, habits)
     assert min(taken[name] for name in ways) > 30
 
 
