@@ -34,14 +34,18 @@ class Marks:
         self.is_well_quoted = not stray.any() and not inside[-1] >> 63
         """Whether each quote starts a field, ends one, or is doubled within one. The methods rely on that."""
 
-    def rows_of_several_lines(self) -> list[bytes]:
-        if not self._quoted_line_ends.any():
+    def rows_of_several_lines(self, least: int) -> list[bytes]:
+        """Those that have at least this many delimiters within their values."""
+        if not (self._quoted_line_ends.any() and self._quoted_delimiters.any()):
             return []
         row_starts = after(self._row_ends)
         row_starts[0] |= 1
-        starts = offsets(previous_of(row_starts, self._quoted_line_ends)).tolist()
-        ends = offsets(next_of(self._row_ends, self._quoted_line_ends)).tolist()
-        return [self._text[start:end] for start, end in zip(starts, ends, strict=True)]
+        starts = offsets(previous_of(row_starts, self._quoted_line_ends))
+        ends, delimiters = offsets(next_of(self._row_ends, self._quoted_line_ends)), offsets(self._quoted_delimiters)
+        spans = np.column_stack([starts, ends])[
+            delimiters.searchsorted(ends) - delimiters.searchsorted(starts) >= least
+        ]
+        return [self._text[start:end] for start, end in spans.tolist()]
 
     def are_full_rows(self, width: int) -> bool:
         """Whether each row has this many fields, and a character that shows it not to be blank."""

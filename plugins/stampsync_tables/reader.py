@@ -118,7 +118,8 @@ class Reader:
         return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z")
 
     def _joins_rows(self, marks: Marks) -> bool:
-        return self._quote_is_guessed and any(self._are_rows(row.splitlines()) for row in marks.rows_of_several_lines())
+        rows = marks.rows_of_several_lines(self.width - 1) if self._quote_is_guessed else []
+        return any(self._are_rows(row.splitlines()) for row in rows)
 
     def _rows(self, block: Block) -> Iterator[Row]:
         lines = block.text.splitlines(keepends=True)

@@ -115,10 +115,9 @@ class TextFile:
         return "cp1252"
 
     def _words(self, raw: bytes) -> list[bytes]:
-        for mark in self._marks.encode("cp1252", "ignore"):
-            raw = raw.replace(bytes([mark]), b" ")
-        words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]{2,}", raw))
-        return [word for word in words if not word.isascii()]
+        between = bytes(byte for byte in range(128) if not chr(byte).isalpha()) + self._marks.encode("cp1252", "ignore")
+        words = raw.translate(bytes.maketrans(between, b" " * len(between))).split()
+        return [word for word in dict.fromkeys(itertools.filterfalse(bytes.isascii, words)) if len(word) > 1]
 
     def _recode(self, decoder: codecs.IncrementalDecoder, raw: bytes, offset: int) -> bytes:
         if self.encoding == "utf-8" and not decoder.getstate()[0] and _is_utf8(raw):

@@ -1,6 +1,5 @@
 """A sheet of a workbook as CSV text, so that the same rules find its header and its footer."""
 
-import gzip
 import io
 import json
 import os
@@ -9,6 +8,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from isal import igzip
 
 from stampsync.plugin import Member, StampsyncError, open_contents, printable
 from stampsync_tables.dialect import CELL_BREAKS
@@ -37,7 +38,7 @@ def sheet_text(member: Member, options: Options) -> TextFile:
         if inner[0].in_zip:
             raise Malformed("this is a zip inside another file, which is not unpacked; choose others with `members`")
     packed = _convert(data, options)
-    return TextFile(lambda: io.BufferedReader(gzip.open(io.BytesIO(packed))), "utf-8")
+    return TextFile(lambda: io.BufferedReader(igzip.open(io.BytesIO(packed))), "utf-8")  # type: ignore[no-untyped-call]
 
 
 def _convert(data: bytes, options: Options) -> bytes:

@@ -5,20 +5,21 @@ cell to its last: two cells far apart take gigabytes, and running out ends the p
 """
 
 import contextlib
-import csv
 import datetime as dt
-import gzip
 import io
+import itertools
 import json
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
+from isal import igzip
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 REFUSED = 3
+ROWS_AT_ONCE = 200
 
 
 class Refusal(Exception):
@@ -58,19 +59,31 @@ def spell_duration(duration: dt.timedelta) -> str:
     return "-" * (duration < dt.timedelta()) + clock
 
 
-def write(sheet: CalamineSheet, out: io.TextIOBase, decimal_mark: str, breaks: dict[str, str]) -> None:
+def write(sheet: CalamineSheet, out: io.BufferedIOBase, decimal_mark: str, breaks: dict[str, str]) -> None:
+    """A piece of a column at a time, since most have one type of cell and nothing to quote."""
     table = str.maketrans(breaks)
     spellings: dict[type, Callable[[Any], str]] = {
-        str: lambda text: text.translate(table) if "\n" in text or "\r" in text else text,
         float: spell_number if decimal_mark == "." else lambda number: spell_number(number).replace(".", decimal_mark),
         bool: lambda flag: "TRUE" if flag else "FALSE",
         dt.timedelta: spell_duration,
-        **dict.fromkeys((int, dt.date, dt.time, dt.datetime), str),
+        **dict.fromkeys((str, int, dt.date, dt.time, dt.datetime), str),
     }
+
+    def fields(cells: Sequence[Any]) -> Sequence[str]:
+        try:
+            whole = "".join(cells)
+        except TypeError:
+            return fields([spellings.get(type(cell), spell_error)(cell) for cell in cells])
+        if any(end in whole for end in breaks):
+            cells = [text.translate(table) for text in cells]
+        if "," in whole or '"' in whole:
+            cells = ['"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text for text in cells]
+        return cells
+
     rows = sheet.iter_rows(preserve_errors=True)
-    csv.writer(out, lineterminator="\n").writerows(
-        [spellings.get(type(cell), spell_error)(cell) for cell in row] for row in rows
-    )
+    while some := list(itertools.islice(rows, ROWS_AT_ONCE)):
+        columns = map(fields, zip(*some, strict=True))
+        out.write("\n".join(map(",".join, zip(*columns, strict=True))).encode() + b"\n")
 
 
 def spell_error(cell: Any) -> str:
@@ -90,7 +103,7 @@ def main() -> None:
             problem = str(error) if isinstance(error, Refusal) else f"this cannot be read as a workbook ({error})"
             output.write(problem.encode())
             sys.exit(REFUSED)
-        with gzip.open(output, "wt", compresslevel=1, encoding="utf-8", newline="") as text:
+        with igzip.open(output, "wb", compresslevel=1) as text:  # type: ignore[no-untyped-call]
             write(sheet, text, job["decimal_mark"], job["breaks"])
 
 

@@ -45,6 +45,13 @@ def test_cells_read_as_typed(archive, cell, text):
     assert archive.merged(workbook(Data=[["id", "v"], [1, cell]])) == f"id,v\n1,{text}\n"
 
 
+def test_a_long_sheet_keeps_its_lines_and_its_mixed_columns(archive):
+    rows = {0: ["id", "v"]} | {2 * number + 3: [number, [1.5, "a,\nb", "c"][number % 3]] for number in range(300)}
+    lines = [f"{number}," + ["1,5", '"a,\nb"', "c"][number % 3].replace("1,5", '"1,5"') for number in range(300)]
+    assert archive.merged(workbook(Data=rows), decimal_mark=",") == "\n".join(["id,v", *lines, ""])
+    assert "line 701: the last row looks like a total" in archive.refusal(workbook(Data=rows | {700: ["Total"]}))
+
+
 def test_a_number_is_not_misread_by_the_feeds_decimal_mark(archive):
     data = workbook(Data=[["id", "v"], [1, 1.234]])
     assert archive.merged(data, types={"v": "decimal"}, decimal_mark=",", delimiter=";") == "id,v\n1,1.234\n"
