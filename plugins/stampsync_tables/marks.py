@@ -66,9 +66,9 @@ class Marks:
         data, commas = _put(ROW_END, self._row_ends, self._bytes), self._quoted_delimiters
         if self._delimiter != ",":
             data, commas = _put(b",", self._delimiters, data), self._places(",")
-        starts = ends = special = commas | self._quoted_line_ends | self._doubled
-        if special.any():  # the fields that hold these need quotes
-            starts, ends = previous_of(self._field_starts, special), next_of(self._field_ends, special)
+        special = commas | self._quoted_line_ends | self._doubled  # the fields that hold these need quotes
+        ends = next_of(self._field_ends, special)
+        starts = self._quoted_starts if np.array_equal(ends, self._quoted_ends) else previous_of(self._field_starts, special)
         kept = ~(self._quoted_starts & ~starts | before(self._quoted_ends & ~ends) | self._spare_line_ends)
         lacking = starts & ~self._quoted_starts | ends & ~self._quoted_ends
         if lacking.any():

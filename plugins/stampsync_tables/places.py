@@ -46,6 +46,8 @@ def between_pairs(places: Places) -> Places:
 
 def next_of(stops: Places, places: Places) -> Places:
     """For each place, the nearest of `stops` at or after it. Adding carries a bit through all that is no stop."""
+    if not places.any():
+        return places
     others = ~stops
     total = others + (places & others)
     # A carry out of one word goes on through any full words after it.
@@ -56,7 +58,7 @@ def next_of(stops: Places, places: Places) -> Places:
 
 def previous_of(stops: Places, places: Places) -> Places:
     """For each place, the nearest of `stops` at or before it."""
-    return _mirrored(next_of(_mirrored(stops), _mirrored(places)))
+    return _mirrored(next_of(_mirrored(stops), _mirrored(places))) if places.any() else places
 
 
 def _mirrored(places: Places) -> Places:
