@@ -63,18 +63,24 @@ class Marks:
 
     def csv(self, ending: bytes) -> bytes:
         """The rows, as `writing.csv_lines` gives them."""
-        data, commas = _put(ROW_END, self._row_ends, self._bytes), self._quoted_delimiters
-        if self._delimiter != ",":
-            data, commas = _put(b",", self._delimiters, data), self._places(",")
+        commas = self._quoted_delimiters if self._delimiter == "," else self._places(",")
         special = commas | self._quoted_line_ends | self._doubled  # the fields that hold these need quotes
         ends = next_of(self._field_ends, special)
-        starts = self._quoted_starts if np.array_equal(ends, self._quoted_ends) else previous_of(self._field_starts, special)
-        kept = ~(self._quoted_starts & ~starts | before(self._quoted_ends & ~ends) | self._spare_line_ends)
-        lacking = starts & ~self._quoted_starts | ends & ~self._quoted_ends
-        if lacking.any():
+        starts = (
+            self._quoted_starts if np.array_equal(ends, self._quoted_ends) else previous_of(self._field_starts, special)
+        )
+        needless_starts, needless_ends = self._quoted_starts & ~starts, self._quoted_ends & ~ends
+        # A comma takes the place of the quote before it, so that `","` is cut once and not twice.
+        moved = needless_ends & self._delimiters
+        data = _put(ROW_END, self._row_ends, self._bytes)
+        if self._delimiter != "," or moved.any():
+            data = _put(b",", self._delimiters | before(moved), data)
+        cut = needless_starts | moved | before(needless_ends & ~moved) | self._spare_line_ends
+        text = _only(~cut, data)
+        if (lacking := starts & ~self._quoted_starts | ends & ~self._quoted_ends).any():
             at = offsets(lacking)
-            data, kept = np.insert(data, at, ord('"')), where(np.insert(as_flags(kept, len(data)), at, 1))
-        return _only(kept, data).replace(ROW_END, ending)
+            text = np.insert(np.frombuffer(text, np.uint8), at - offsets(cut).searchsorted(at), ord('"')).tobytes()
+        return text.replace(ROW_END, ending)
 
     def _places(self, mark: str) -> Places:
         return where(self._bytes == ord(mark))

@@ -7,7 +7,7 @@ Places = NDArray[np.uint64]
 _WORD, _FULL = np.dtype("<u8"), np.uint64(2**64 - 1)
 
 
-def where(flags: NDArray[np.bool_] | NDArray[np.uint8]) -> Places:
+def where(flags: NDArray[np.bool_]) -> Places:
     """There is room for one place after the last flag."""
     bits = np.zeros(len(flags) // 64 * 8 + 8, np.uint8)
     bits[: (len(flags) + 7) // 8] = np.packbits(flags, bitorder="little")
@@ -50,9 +50,10 @@ def next_of(stops: Places, places: Places) -> Places:
         return places
     others = ~stops
     total = others + (places & others)
-    # A carry out of one word goes on through any full words after it.
-    sources = np.maximum.accumulate(np.arange(len(total)) * (total != _FULL))
-    total[1:] += (total < others).take(sources[:-1])
+    # A carry out of one word goes on through any full words after it, which is the same sum, with a bit for each word.
+    full, overflowed = (int.from_bytes(where(flags).tobytes(), "little") for flags in (total == _FULL, total < others))
+    carried = (full + (overflowed << 1)) ^ full
+    total += as_flags(np.frombuffer(carried.to_bytes(len(total) // 64 * 8 + 8, "little"), _WORD), len(total))
     return (total | places) & stops
 
 
