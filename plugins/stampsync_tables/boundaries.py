@@ -5,7 +5,7 @@ import re
 
 from stampsync_tables.dialect import BadQuote, Dialect
 
-TAIL = 2048
+TAILS = (16, 2048)
 
 
 def end_of_rows(text: bytes, dialect: Dialect) -> int:
@@ -18,11 +18,11 @@ def end_of_rows(text: bytes, dialect: Dialect) -> int:
         return last_line_end
     closing_quote, rows = _patterns(dialect.delimiter + " " * dialect.spaced)
     # Scanning the whole block would take longer than parsing it, so start from a place known to be outside quotes.
-    known = closing_quote.search(text, max(0, last_quote - TAIL))
-    for start in (known.end(), 0) if known else (0,):
-        if found := rows.match(text, start):
+    for tail in TAILS:
+        known = closing_quote.search(text, max(0, last_quote - tail))
+        if known and (found := rows.match(text, known.end())):
             return found.end()
-    return 0
+    return found.end() if (found := rows.match(text)) else 0
 
 
 def _end_by_reading(text: bytes, dialect: Dialect) -> int:

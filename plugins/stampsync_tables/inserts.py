@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from stampsync_tables.blocks import Block
 from stampsync_tables.database import MYSQL
+from stampsync_tables.pipeline import THREADS
 from stampsync_tables.sheets import Rows, Sheet
 from stampsync_tables.target import FILE_KEY, Target
 from stampsync_tables.writing import FIELD_END, NULL, ROW_END
@@ -30,6 +31,8 @@ COPY_ESCAPES = {b"\\": rb"\\", b"\t": rb"\t", b"\n": rb"\n", b"\r": rb"\r", NULL
 
 
 class Inserter(ABC):
+    threads = THREADS
+
     def __init__(self, target: Target) -> None:
         self.target, self.connection = target, target.connection
 
@@ -90,6 +93,8 @@ class SqliteValues(Inserter):
     """Many rows to a statement, with the added columns bound once for them all."""
 
     VARIABLES = 900
+    threads = 1
+    """Binding values holds the interpreter's lock, which more threads would only compete for."""
 
     def convert(self, sheet: Sheet, block: Block) -> tuple[int, pa.StringArray]:
         """The values, row after row."""

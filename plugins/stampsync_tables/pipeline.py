@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from stampsync_tables.blocks import Block
+from stampsync_tables.reader import SMALL_BLOCK
 from stampsync_tables.sheets import Sheet
 from stampsync_tables.text import Malformed
 
@@ -21,8 +22,8 @@ Piece = tuple[int, Data]
 THREADS = min(os.cpu_count() or 1, 4)
 BYTES_AHEAD = 4 << 20
 BLOCKS_AHEAD = 16
-WORTH_A_THREAD = 48 << 10
-"""Threads with smaller blocks mostly wait for each other."""
+WORTH_A_THREAD = 128 << 10
+"""With smaller blocks, several threads mostly wait for each other."""
 
 # glibc keeps freed memory only in proportion to the largest piece freed so far. Without this one, it gives each block's
 # buffers back to the system, which has to map and clear them again for the next.
@@ -30,11 +31,11 @@ bytes(16 << 20)
 
 
 def convert_all(
-    sheets: Iterable[AnySheet], convert: Callable[[AnySheet, Block], Piece[Data]]
+    sheets: Iterable[AnySheet], convert: Callable[[AnySheet, Block], Piece[Data]], threads: int = THREADS
 ) -> Generator[tuple[AnySheet, Iterator[Piece[Data]]], None, None]:
     """Give each sheet with its converted blocks, in order. A sheet's fault is raised from its own pieces."""
     with contextlib.ExitStack() as stack:
-        pool = ThreadPoolExecutor(THREADS)
+        pool, least = ThreadPoolExecutor(threads), WORTH_A_THREAD if threads > 1 else SMALL_BLOCK
         # After a fault the garbage collector may close this, on any thread, where to wait for others can deadlock.
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
@@ -44,7 +45,7 @@ def convert_all(
                 try:
                     for block in sheet.blocks():
                         result: Callable[[], Piece[Data]] = partial(convert, sheet, block)
-                        if len(block.text) >= WORTH_A_THREAD:
+                        if len(block.text) >= least:
                             result = pool.submit(result).result
                         yield sheet, len(block.text), result
                 except Malformed as error:

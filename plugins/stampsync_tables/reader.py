@@ -23,8 +23,8 @@ from stampsync_tables.text import Malformed, TextFile
 from stampsync_tables.writing import as_one_value, characters
 
 BLOCK_SIZE = 1 << 20
-SMALL_BLOCK = 16 << 10
-"""Below this, the standard library is done before Arrow has started."""
+SMALL_BLOCK, SMALL_SEARCH = 12 << 10, 48 << 10
+"""Below these, `csv` and `re` are done sooner than Arrow, which takes long to start."""
 MAX_COLUMNS = 4000
 
 
@@ -47,7 +47,7 @@ class Reader:
     def tidy(self, block: Block) -> bytes | None:
         """A small block as merge would write it, if it has one line a row, commas, and no needless quotes."""
         text = block.text
-        if len(text) >= SMALL_BLOCK or self.dialect.delimiter != "," or not self._may_copy(text):
+        if len(text) >= SMALL_SEARCH or self.dialect.delimiter != "," or not self._may_copy(text):
             return None
         return text.replace(b"\r", b"") if _tidy_rows(self.width).fullmatch(text) else None
 
@@ -55,10 +55,8 @@ class Reader:
         """Given if the block's rows can be copied without parsing."""
         if len(block.text) < SMALL_BLOCK or not self._may_copy(block.text):
             return None
-        marks = Marks(block.text, self.dialect.delimiter)
-        return (
-            marks if marks.is_well_quoted and marks.are_full_rows(self.width) and not self._joins_rows(marks) else None
-        )
+        marks = self._sound_marks(block.text)
+        return marks if marks and marks.are_full_rows(self.width) else None
 
     def columns(self, block: Block) -> list[pa.StringArray]:
         """The fields as typed, less blank rows, comments and repeats of the header."""
@@ -81,7 +79,7 @@ class Reader:
             return False
         # The search skips ahead to a fixed first character, which a choice of line ends would prevent.
         patterns = [end + self._suspect for end in ("\n", "\r") if end.encode() in text]
-        if len(text) < SMALL_BLOCK:
+        if len(text) < SMALL_SEARCH:
             return not any(re.search(pattern.encode(), text) for pattern in patterns)
         return not any(_finds(text, pattern) for pattern in patterns)
 
@@ -110,16 +108,16 @@ class Reader:
         return _without_blank_rows(columns)
 
     def _has_sound_quotes(self, text: bytes) -> bool:
-        if (marks := Marks(text, self.dialect.delimiter)).is_well_quoted:
-            return not self._joins_rows(marks)
-        # A quote within a value that has none around it, as in `Pipe 12"`, is text.
+        """The expression also takes a quote within a bare value, as in `Pipe 12"`, but cannot judge joined lines."""
         mark, line_ends = _literal(self.dialect.delimiter), r"\r\n" * self._quote_is_guessed
         field = rf'(?:"(?:[^"{line_ends}]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z")
+        return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z") or self._sound_marks(text) is not None
 
-    def _joins_rows(self, marks: Marks) -> bool:
+    def _sound_marks(self, text: bytes) -> Marks | None:
+        if not (marks := Marks(text, self.dialect.delimiter)).is_well_quoted:
+            return None
         rows = marks.rows_of_several_lines(self.width - 1) if self._quote_is_guessed else []
-        return any(self._are_rows(row.splitlines()) for row in rows)
+        return None if any(self._are_rows(row.splitlines()) for row in rows) else marks
 
     def _rows(self, block: Block) -> Iterator[Row]:
         lines = block.text.splitlines(keepends=True)

@@ -87,7 +87,7 @@ class Table:
 
     def insert(self, sheets: Sequence[FileSheet], faults: Faults) -> int:
         """A sheet that cannot be read is put in `faults`, and its error is raised."""
-        with contextlib.closing(convert_all(sheets, self._inserter.convert)) as converted:
+        with contextlib.closing(convert_all(sheets, self._inserter.convert, self._inserter.threads)) as converted:
             return self._inserter.insert_all(
                 (sheet, self._watched(sheet, pieces, faults)) for sheet, pieces in converted
             )

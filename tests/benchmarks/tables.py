@@ -22,8 +22,15 @@ import time
 import zipfile
 from pathlib import Path
 
-HEADER = "id,store,day,product,quantity,price,customer,comment\n"
+SALES = ["id", "store", "day", "product", "quantity", "price", "customer", "comment"]
+COLUMNS = {
+    "sales": SALES,
+    "accents": SALES,
+    "numbers": [f"measure_{a}{b}" for a in "abcdef" for b in "abcdefghij"],
+    "notes": ["id", "subject", "note"],
+}
 WORDS = "steel oak linen copper garden kitchen lamp chair kettle blanket basket mirror".split()  # noqa: SIM905
+ACCENTED = "Größe Müller Käse Bücher schön für Lampe Stuhl Kessel Decke Korb Spiegel".split()  # noqa: SIM905
 FEED = '[[feed]]\nname = "sales"\nsource = "landing"\ndestination = "raw"\n'
 ONCE = [sys.executable, "-m", "stampsync", "once", "--json", "-q", "--settle", "0", "--date", "2024-01-15"]
 DUCKDB = """import duckdb; duckdb.sql('''COPY (SELECT *, '2024-01-15 06:30:00-06:00' AS created FROM
@@ -43,15 +50,27 @@ PEERS = {
 }
 
 
-def make_lines(quoting):
-    """`some` has a comma in one field of each row, and `all` puts every field in quotes."""
-    pick, lines = random.Random(1), []
-    for number in range(50_000):
-        product = (" " if quoting == "none" else ", ").join(pick.sample(WORDS, 2))
-        fields = [f"{number:08}", f"ST{pick.randrange(999):03}", "2024-01-15", product, str(pick.randrange(99))]
-        fields += [f"{pick.uniform(1, 999):.2f}", f"c{pick.getrandbits(40):x}", " ".join(pick.sample(WORDS, 6))]
-        lines.append(",".join(f'"{field}"' if quoting == "all" or "," in field else field for field in fields) + "\n")
-    return lines
+def make_row(shape, number, pick, comma):
+    if shape == "numbers":
+        return [str(pick.randrange(10 ** pick.randrange(1, 7))) for _ in COLUMNS[shape]]
+    if shape == "notes":
+        note = " ".join(pick.choices([*WORDS, f"so{comma}"], k=80)) + "\nmore" * (pick.random() < 0.05)
+        return [str(number), pick.choice(WORDS), note]
+    words = ACCENTED if shape == "accents" else WORDS
+    fields = [f"{number:08}", f"ST{pick.randrange(999):03}", "2024-01-15", f"{comma} ".join(pick.sample(words, 2))]
+    fields += [str(pick.randrange(99)), f"{pick.uniform(1, 999):.2f}", f"c{pick.getrandbits(40):x}"]
+    return [*fields, " ".join(pick.sample(words, 6))]
+
+
+def make_lines(shape, quoting, line_end):
+    """The header and some rows. `some` has a comma in one field of each row, and `all` puts every field in quotes."""
+    pick = random.Random(1)
+    rows = (make_row(shape, number, pick, "," * (quoting != "none")) for number in range(50_000))
+
+    def spelled(field):
+        return f'"{field}"' if quoting == "all" or "," in field or "\n" in field else field
+
+    return [(",".join(map(spelled, row)) + line_end).encode() for row in (COLUMNS[shape], *rows)]
 
 
 def repack(path, form):
@@ -68,15 +87,15 @@ def repack(path, form):
     path.unlink()
 
 
-def fill_archive(home, megabytes, count, quoting, form):
-    lines = make_lines(quoting)
+def fill_archive(home, megabytes, count, table, form):
+    header, *lines = table
     rows = round(megabytes * 1e6 / count / statistics.mean(map(len, lines)))
     (home / "landing").mkdir()
     for number in range(count):
-        with open(home / "landing" / f"sales{number:05}x.csv", "w") as file:
-            file.write(HEADER)
+        with open(home / "landing" / f"sales{number:05}x.csv", "wb") as file:
+            file.write(header)
             for start in range(0, rows, len(lines)):
-                file.write("".join(lines[: rows - start]))
+                file.write(b"".join(lines[: rows - start]))
         if form != "csv":
             repack(Path(file.name), form)
     (home / "stampsync.toml").write_text(FEED)
@@ -107,13 +126,13 @@ def ours(home, step, rows):
     return seconds, memory
 
 
-def race(job, home, rows, turn, url, with_peer, form):
+def race(job, home, rows, turn, url, given):
     """Each turn has an output of its own, which makes stampsync see a new step, and do the date again."""
-    files, columns = sorted(home.glob("raw/*/*.csv")), HEADER.strip().replace(",", " text, ") + " text"
+    files, columns = sorted(home.glob("raw/*/*.csv")), ", ".join(f"{name} text" for name in COLUMNS[given.shape])
     if job in ("merge", "parquet"):
         name = f"out{turn}.{'csv' if job == 'merge' else 'parquet'}"
         step = f'type = "merge"\nto = "{name}"\nadd = {{ created = "{{now}}" }}'
-        before, source = PEERS[form]
+        before, source = PEERS[given.form]
         peer, script = [sys.executable, "-c", before + DUCKDB.format(source=source, to=f"peer-{name}")], ""
     elif job == "sqlite":
         step = f'type = "load"\nurl = "sqlite:///out{turn}.db"\ntable = "sales"'
@@ -132,7 +151,7 @@ def race(job, home, rows, turn, url, with_peer, form):
 
     seconds, memory = ours(home, step, rows)
     clear(f"sales{turn}")
-    if not with_peer:
+    if given.no_peers:
         return seconds, memory, float("nan")
     peer_seconds = timed(peer, home, script)[0]
     clear("peer")
@@ -165,6 +184,8 @@ def main():
     parser.add_argument("--megabytes", type=int, default=500)
     parser.add_argument("--files", type=int, nargs="+", default=[10, 2000])
     parser.add_argument("--quoting", nargs="+", choices=["none", "some", "all"], default=["none", "some"])
+    parser.add_argument("--shape", choices=COLUMNS, default="sales", help="a workbook must be of sales")
+    parser.add_argument("--crlf", action="store_true")
     jobs = ["merge", "sqlite", "postgres"]
     parser.add_argument("--jobs", nargs="+", choices=[*jobs, "parquet"], default=jobs)
     parser.add_argument("--form", choices=PEERS, default="csv", help="only merge has a peer for zip and xlsx")
@@ -176,12 +197,10 @@ def main():
     with postgres() if "postgres" in given.jobs else contextlib.nullcontext() as url:
         for count, quoting in ((count, quoting) for count in given.files for quoting in given.quoting):
             with tempfile.TemporaryDirectory() as folder:
-                rows = fill_archive(Path(folder), given.megabytes, count, quoting, given.form)
+                table = make_lines(given.shape, quoting, "\r\n" if given.crlf else "\n")
+                rows = fill_archive(Path(folder), given.megabytes, count, table, given.form)
                 for job in given.jobs:
-                    turns = [
-                        race(job, Path(folder), rows, n, url, not given.no_peers, given.form)
-                        for n in range(given.rounds)
-                    ]
+                    turns = [race(job, Path(folder), rows, n, url, given) for n in range(given.rounds)]
                     seconds, memory, peer = zip(*turns, strict=True)
                     seconds, peer = statistics.median(seconds), statistics.median(peer)
                     figures = f"{seconds:7.2f} {peer:7.2f} {peer / seconds:12.2f} {max(memory):8.0f}"

@@ -66,6 +66,7 @@ def outcome(data, options):
 @pytest.mark.parametrize(("small", "ways"), [(0, ["marks", "_parse"]), (1 << 20, ["tidy"])])
 def test_the_quick_ways_agree_with_the_strict_reader(monkeypatch, small, ways):
     monkeypatch.setattr(reader, "SMALL_BLOCK", small)
+    monkeypatch.setattr(reader, "SMALL_SEARCH", small)
     pick, taken = random.Random(1), count_successes(monkeypatch, reader.Reader, ways)
     for _ in range(1500):
         data, options = random_table(pick)

@@ -9,7 +9,7 @@ from stampsync.plugin import Settings, open_contents
 from stampsync_tables.counting import count_rows
 from stampsync_tables.options import Options, read_options
 from stampsync_tables.pipeline import WORTH_A_THREAD, convert_all
-from stampsync_tables.sheets import Sheet
+from stampsync_tables.sheets import Sheet, declared
 from stampsync_tables.text import Malformed
 
 ONE, TWO = "a,b\n1,2\n", "a,b\n3,4\n"
@@ -115,7 +115,9 @@ def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
         ended.append(release.wait(5))
 
     with open_contents(path, path.name) as [member]:
-        converted = convert_all([Sheet(member, Options(), {})], convert)
+        sheet = Sheet(member, Options(), {})
+        sheet.lay_out({name: declared(name, Options()) for name in sheet.names})
+        converted = convert_all([sheet], convert)
         next(converted)
         assert started.wait(5)
         converted.close()
