@@ -29,6 +29,7 @@ def _kind(cell: str) -> Kind:
 
 
 def kind(cell: str) -> Kind:
+    """Names and usual values come again in every file, so their kinds are remembered."""
     return _kind(cell) if len(cell) < 200 else "word"
 
 

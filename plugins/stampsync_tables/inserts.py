@@ -99,15 +99,14 @@ class SqliteValues(Inserter):
     def convert(self, sheet: Sheet, block: Block) -> tuple[int, pa.StringArray]:
         """The values, row after row."""
         rows, columns = sheet.columns(block)
-        return rows, pa.concat_arrays(columns).take(
-            np.arange(rows * len(columns)).reshape(len(columns), rows).T.ravel()
-        )
+        order = np.arange(rows * len(columns)).reshape(len(columns), rows).T.ravel()
+        return rows, pa.concat_arrays(columns).take(order)
 
     def insert(self, sheet: Sheet, pieces: Iterator[tuple[int, pa.StringArray]]) -> int:
         quote = self.connection.dialect.identifier_preparer.quote_identifier
         table = ".".join(map(quote, filter(None, [self.target.schema, self.target.name])))
         names = ", ".join(quote(column.name) for column in sheet.layout.values())
-        added = zip(list(sheet.layout)[-len(sheet.constants) :], sheet.constants, strict=False)
+        added = zip((key for key in sheet.layout if key in sheet.added), sheet.constants, strict=True)
         # As text, the file's id would be converted again for each row.
         constants, total = [int(text) if text and key == FILE_KEY else text for key, text in added], 0
         start = f"INSERT INTO {table} ({names}) SELECT *{', ?' * len(constants)} FROM (VALUES "
@@ -116,8 +115,8 @@ class SqliteValues(Inserter):
         for rows, values in pieces:
             done = 0
             while done < rows:
-                # Statements have few lengths, since each new one has to be compiled.
-                count = most if rows - done >= most else 1 << (rows - done).bit_length() - 1
+                # The last rows go in powers of two, since a statement of each new length has to be compiled.
+                count = most if rows - done >= most else 2 ** ((rows - done).bit_length() - 1)
                 # Values become objects a statement at a time, so that they are still in the processor's cache.
                 batch = values.slice(done * width, count * width).to_pylist()
                 self.driver.execute(start + ",".join([row] * count) + ")", constants + batch)

@@ -4,7 +4,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stampsync_tables.places import Places, after, as_flags, before, between_pairs, next_of, offsets, previous_of, where
+from stampsync_tables.places import (
+    Places,
+    after,
+    as_bytes,
+    as_flags,
+    before,
+    between_pairs,
+    next_of,
+    offsets,
+    previous_of,
+    where,
+)
 from stampsync_tables.writing import FIELD_END, ROW_END
 
 
@@ -42,10 +53,8 @@ class Marks:
         row_starts[0] |= 1
         starts = offsets(previous_of(row_starts, self._quoted_line_ends))
         ends, delimiters = offsets(next_of(self._row_ends, self._quoted_line_ends)), offsets(self._quoted_delimiters)
-        spans = np.column_stack([starts, ends])[
-            delimiters.searchsorted(ends) - delimiters.searchsorted(starts) >= least
-        ]
-        return [self._text[start:end] for start, end in spans.tolist()]
+        counts = delimiters.searchsorted(ends) - delimiters.searchsorted(starts)
+        return [self._text[start:end] for start, end in np.column_stack([starts, ends])[counts >= least].tolist()]
 
     def are_full_rows(self, width: int) -> bool:
         """Whether each row has this many fields, and a character that shows it not to be blank."""
@@ -66,9 +75,8 @@ class Marks:
         commas = self._quoted_delimiters if self._delimiter == "," else self._places(",")
         special = commas | self._quoted_line_ends | self._doubled  # the fields that hold these need quotes
         ends = next_of(self._field_ends, special)
-        starts = (
-            self._quoted_starts if np.array_equal(ends, self._quoted_ends) else previous_of(self._field_starts, special)
-        )
+        is_unchanged = np.array_equal(ends, self._quoted_ends)
+        starts = self._quoted_starts if is_unchanged else previous_of(self._field_starts, special)
         needless_starts, needless_ends = self._quoted_starts & ~starts, self._quoted_ends & ~ends
         # A comma takes the place of the quote before it, so that `","` is cut once and not twice.
         moved = needless_ends & self._delimiters
@@ -95,5 +103,5 @@ def _put(byte: bytes, places: Places, data: NDArray[np.uint8]) -> NDArray[np.uin
 
 def _only(places: Places, data: NDArray[np.uint8]) -> bytes:
     values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-    chosen = values.filter(pa.Array.from_buffers(pa.bool_(), len(data), [None, pa.py_buffer(places)]))
+    chosen = values.filter(pa.Array.from_buffers(pa.bool_(), len(data), [None, pa.py_buffer(as_bytes(places))]))
     return bytes(chosen.buffers()[1][: len(chosen)])

@@ -14,8 +14,13 @@ def where(flags: NDArray[np.bool_]) -> Places:
     return bits.view(_WORD)
 
 
+def as_bytes(places: Places) -> NDArray[np.uint8]:
+    """First places first, whatever the processor's byte order."""
+    return places.astype(_WORD, copy=False).view(np.uint8)
+
+
 def as_flags(places: Places, count: int | None = None) -> NDArray[np.uint8]:
-    return np.unpackbits(places.view(np.uint8), count=count, bitorder="little")
+    return np.unpackbits(as_bytes(places), count=count, bitorder="little")
 
 
 def offsets(places: Places) -> NDArray[np.intp]:

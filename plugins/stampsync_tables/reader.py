@@ -1,7 +1,7 @@
 """Reads the blocks of a table strictly. Blocks can be read on any thread.
 
-Arrow is fast but forgives broken quoting, so regular expressions vouch for a block first. Any block that they or
-Arrow refuse goes to the standard library's strict reader, which has the last word.
+Arrow is fast but forgives broken quoting, so a regular expression or the block's `Marks` vouch for it first. Any block
+that they or Arrow refuse goes to the standard library's strict reader, which has the last word.
 """
 
 import functools
@@ -114,6 +114,7 @@ class Reader:
         return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z") or self._sound_marks(text) is not None
 
     def _sound_marks(self, text: bytes) -> Marks | None:
+        """None if a quote is out of place, or may join two rows."""
         if not (marks := Marks(text, self.dialect.delimiter)).is_well_quoted:
             return None
         rows = marks.rows_of_several_lines(self.width - 1) if self._quote_is_guessed else []
@@ -196,9 +197,8 @@ def _suspect_lines(cells: tuple[str, ...], delimiter: str) -> tuple[list[str], s
 def _tidy_rows(width: int) -> re.Pattern[bytes]:
     quoted = rb'"[^,"\r\n]*+(?:,|"")(?:[^"\r\n]++|"")*+"'
     not_blank = rb'(?="?[!#-+\--~])'
-    return re.compile(
-        rb'(?:%s(?:%s|[^,"\r\n]*+)(?:,(?:%s|[^,"\r\n]*+)){%d}+\r?\n)*+' % (not_blank, quoted, quoted, width - 1)
-    )
+    field = rb'(?:%s|[^,"\r\n]*+)' % quoted
+    return re.compile(rb"(?:%s%s(?:,%s){%d}+\r?\n)*+" % (not_blank, field, field, width - 1))
 
 
 def _literal(text: str) -> str:

@@ -72,7 +72,7 @@ def write(sheet: CalamineSheet, out: io.BufferedIOBase, decimal_mark: str, break
     def fields(cells: Sequence[Any]) -> Sequence[str]:
         try:
             whole = "".join(cells)
-        except TypeError:
+        except TypeError:  # not all of them are text
             return fields([spellings.get(type(cell), spell_error)(cell) for cell in cells])
         if any(end in whole for end in breaks):
             cells = [text.translate(table) for text in cells]
