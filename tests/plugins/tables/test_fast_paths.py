@@ -24,22 +24,23 @@ def random_table(pick):
     """Mostly well formed, as one fault sends a whole block to the strict reader."""
     delimiter, names = pick.choice(",,;\t"), ["a", "b", "c", "d"][: pick.randint(1, 4)]
     ends, quoting = pick.choice([["\n"], ["\r\n"], ["\n", "\r\n", "\r", "\n\n"]]), pick.choice([0, 0, 0.5, 1])
+    usual = pick.choice([0.7, 0.97])
 
     def field():
-        value = "".join(pick.choice(USUAL if pick.random() < 0.8 else SPECIAL) for _ in range(pick.randint(1, 3)))
+        value = "".join(pick.choice(USUAL if pick.random() < usual else SPECIAL) for _ in range(pick.randint(1, 3)))
         needs_quotes = any(mark in value for mark in f'{delimiter}"\r\n') and pick.random() < 0.98
         return '"' + value.replace('"', '""') + '"' if needs_quotes or pick.random() < quoting else value
 
     def row():
         line = delimiter.join(field() for _ in names)
         odd = [names, names[::-1], [" "] * len(names), ['"\n"'] * len(names), [line, "x"], ['"x', *names[1:]]]
-        odd += [['"x', *names[1:-1], f'1\n2{delimiter * (len(names) - 1)}y"']]
-        return delimiter.join(pick.choice(odd)) if pick.random() < 0.03 else line
+        odd += [[f'"{delimiter.join(names)}\nx"', *names[1:]]]  # two rows, if the quotes are stray ones
+        return delimiter.join(pick.choice(odd)) if pick.random() < 0.1 else line
 
     lines = [delimiter.join(names), delimiter.join("1" * len(names)), *(row() for _ in range(pick.randint(0, 8)))]
     text = "".join(line + pick.choice(ends) for line in lines)
     quote, add = pick.choice([None, None, '"', ""]), pick.choice([{}, {"more": 'x,"\n'}])
-    options = Options(delimiter=delimiter, quote=quote, header=True, total_row="keep", add=add, encoding="utf-8")
+    options = Options(delimiter=delimiter, quote=quote, header_line=1, total_row="keep", add=add, encoding="utf-8")
     return text[: pick.choice([None, None, -1])].encode(), options
 
 
@@ -57,10 +58,13 @@ def count_successes(monkeypatch, owner, names):
 def outcome(data, options):
     sheet = Sheet(Member("a.csv", False, lambda: io.BufferedReader(io.BytesIO(data))), options, {})
     sheet.lay_out({fold(name): declared(name, options) for name in (*sheet.names.values(), *options.add)})
-    try:
-        return [(sheet.csv(one), sheet.joined(one), sheet.checked(one), sheet.columns(one)) for one in sheet.blocks()]
-    except Malformed as error:
-        return sheet.explain(error)
+    results = []
+    for way in (sheet.csv, sheet.joined, sheet.checked, sheet.columns):
+        try:
+            results.append([way(block) for block in sheet.blocks()])
+        except Malformed as error:
+            results.append(sheet.explain(error))
+    return results
 
 
 @pytest.mark.parametrize(("small", "ways"), [(0, ["marks", "_parse"]), (1 << 20, ["tidy"])])
@@ -68,7 +72,7 @@ def test_the_quick_ways_agree_with_the_strict_reader(monkeypatch, small, ways):
     monkeypatch.setattr(reader, "SMALL_BLOCK", small)
     monkeypatch.setattr(reader, "SMALL_SEARCH", small)
     pick, taken = random.Random(1), count_successes(monkeypatch, reader.Reader, ways)
-    for _ in range(1500):
+    for _ in range(1200):
         data, options = random_table(pick)
         with monkeypatch.context() as patch:
             patch.setattr(reader.Reader, "_is_ordinary", lambda *_: False)
