@@ -93,6 +93,8 @@ class TextFile:
         yield b""
 
     def _detect(self, raw: bytes, offset: int) -> str:
+        if b"\0" not in raw and _is_utf8(raw):
+            return "utf-8"
         import chardet
 
         answer = chardet.detect(raw, include_encodings=READ_UNASKED, max_bytes=len(raw))["encoding"]
@@ -113,12 +115,13 @@ class TextFile:
         return "cp1252"
 
     def _words(self, raw: bytes) -> list[bytes]:
-        for mark in self._marks.encode("cp1252", "ignore"):
-            raw = raw.replace(bytes([mark]), b" ")
-        words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]{2,}", raw))
-        return [word for word in words if not word.isascii()]
+        between = bytes(byte for byte in range(128) if not chr(byte).isalpha()) + self._marks.encode("cp1252", "ignore")
+        words = raw.translate(bytes.maketrans(between, b" " * len(between))).split()
+        return [word for word in dict.fromkeys(itertools.filterfalse(bytes.isascii, words)) if len(word) > 1]
 
     def _recode(self, decoder: codecs.IncrementalDecoder, raw: bytes, offset: int) -> bytes:
+        if self.encoding == "utf-8" and not decoder.getstate()[0] and _is_utf8(raw):
+            return raw
         # UTF-8 with one damaged byte is valid Windows-1252, in which all its accents would come out garbled.
         doubted = self._guessed and self.encoding == "cp1252" and not raw.decode(errors="ignore").isascii()
         if doubted and any(map(_is_utf8, self._words(raw))):
@@ -140,7 +143,15 @@ def line_ends(text: bytes) -> int:
 
 
 def _is_utf8(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw
+    if len(raw) < 1 << 16:
+        return raw.decode(errors="ignore").encode() == raw
+    from stampsync_tables.writing import as_one_value
+
+    try:
+        as_one_value(raw).cast("string")  # unlike `decode`, this lets the other threads run
+    except ValueError:
+        return False
+    return True
 
 
 def _undecodable(problem: str, offset: int, raw: bytes, shown_as: str) -> Undecodable:

@@ -8,8 +8,8 @@ import xlsxwriter
 from stampsync.plugin import Settings, open_contents
 from stampsync_tables.counting import count_rows
 from stampsync_tables.options import Options, read_options
-from stampsync_tables.pipeline import convert_all
-from stampsync_tables.sheets import Sheet
+from stampsync_tables.pipeline import WORTH_A_THREAD, convert_all
+from stampsync_tables.sheets import Sheet, declared
 from stampsync_tables.text import Malformed
 
 ONE, TWO = "a,b\n1,2\n", "a,b\n3,4\n"
@@ -43,6 +43,13 @@ def workbook(corner=(0, 0), **sheets):
 )
 def test_cells_read_as_typed(archive, cell, text):
     assert archive.merged(workbook(Data=[["id", "v"], [1, cell]])) == f"id,v\n1,{text}\n"
+
+
+def test_a_long_sheet_keeps_its_lines_and_its_mixed_columns(archive):
+    rows = {0: ["id", "v"]} | {2 * number + 3: [number, [1.5, "a,\nb", "c"][number % 3]] for number in range(300)}
+    lines = [f"{number}," + ["1,5", '"a,\nb"', "c"][number % 3].replace("1,5", '"1,5"') for number in range(300)]
+    assert archive.merged(workbook(Data=rows), decimal_mark=",") == "\n".join(["id,v", *lines, ""])
+    assert "line 701: the last row looks like a total" in archive.refusal(workbook(Data=rows | {700: ["Total"]}))
 
 
 def test_a_number_is_not_misread_by_the_feeds_decimal_mark(archive):
@@ -100,7 +107,7 @@ def test_rows_are_counted_without_a_job(archive):
 
 
 def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
-    (path := archive.home / "a.csv").write_text(ONE)
+    (path := archive.home / "a.csv").write_text(ONE + "3,4\n" * WORTH_A_THREAD)
     started, release, ended = threading.Event(), threading.Event(), []
 
     def convert(*_):
@@ -108,9 +115,11 @@ def test_a_reading_that_is_given_up_waits_for_no_thread(archive):
         ended.append(release.wait(5))
 
     with open_contents(path, path.name) as [member]:
-        converted = convert_all([Sheet(member, Options(), {})], convert)
+        sheet = Sheet(member, Options(), {})
+        sheet.lay_out({name: declared(name, Options()) for name in sheet.names})
+        converted = convert_all([sheet], convert)
         next(converted)
-        started.wait()
+        assert started.wait(5)
         converted.close()
         assert not ended
         release.set()
