@@ -10,5 +10,5 @@ def stampsync_backends() -> Backends:
 
 def _open(url: str, settings: Settings) -> Store:
     with needs_extra("azure"):
-        from stampsync_azure.client import open_store
+        from stampsync_azure.store import open_store
     return open_store(url, settings)

@@ -1,125 +1,91 @@
-"""From a URL, a feed's options and the environment to a container client."""
+"""Each request tries the shortcut, and then the SDK, which is loaded only once it is needed."""
 
-import os
-import re
-from functools import partial
-from typing import Annotated, Any
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-from azure.core.pipeline.transport import RequestsTransport
-from azure.storage.blob import ContainerClient, ExponentialRetry
-from msgspec import Meta, Struct
-from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies
+from stampsync.plugin import Unreachable, redact
+from stampsync.plugin.http import Reply, may_have_proxy
+from stampsync_azure.errors import Refusal
+from stampsync_azure.options import Options, keyed_fields
+from stampsync_azure.shortcut import Access, Request, Shortcut, key_signer
 
-from stampsync.plugin import BucketStore, ConfigError, Settings, Unreachable, needs_extra, parse_timeout
-from stampsync.plugin.http import Http
-from stampsync_azure.container import Container
-from stampsync_azure.shortcut import Shortcut
+if TYPE_CHECKING:
+    from stampsync_azure.sdk import Sdk
 
-_URL = re.compile(
-    r"\w+://(?P<container>[$a-z0-9-]+)(@(?P<account>[a-z0-9]+)(\.(dfs|blob)\.(?P<cloud>[\w.-]+))?)?(/(?P<root>[^?]*))?"
-)
-_DOWNLOAD_BYTES = 8 << 20
+_VERSION = {"x-ms-version": "2025-01-05"}
 
 
-class Options(Struct):
-    connection_string: str | None = None
-    account: str | None = None
-    account_key: str | None = None
-    sas_token: str | None = None
-    endpoint_url: str | None = None
-    delete_snapshots: bool = False
-    timeout: str | float = "60s"
-    retries: Annotated[int, Meta(ge=0, le=20)] = 3
-    trust_server: bool = False
+class Client:
+    """Its methods raise `Refusal` or `Unreachable`."""
+
+    def __init__(self, container: str, cloud: str, options: Options, timeout: float) -> None:
+        self._container, self._cloud, self._options, self._timeout = container, cloud, options, timeout
+        self._lock = threading.RLock()
+        self._shortcut: Shortcut | None = None
+        self._sdk: Sdk | None = None
+
+    def ask(
+        self, method: str, key: str, query: Mapping[str, str], headers: Mapping[str, str], body: bytes | None
+    ) -> Reply:
+        request = Request(method, key, query, {**_VERSION, **headers}, body)
+        return _accepted(self._quick().send(request) or self.sdk().send(request))
+
+    def download(self, key: str, span: range | None) -> tuple[str, Iterator[bytes]]:
+        """Give a blob's ETag and its bytes. The SDK streams what is too long for the shortcut."""
+        wanted = {"x-ms-range": f"bytes={span[0]}-{span[-1]}"} if span else {}
+        if reply := self._quick().send(Request("GET", key, {}, _VERSION | wanted, None)):
+            return _accepted(reply).headers["etag"], iter(reply.chunks)
+        return self.sdk().download(key, span)
+
+    def close(self) -> None:
+        with self._lock:
+            for client in filter(None, (self._shortcut, self._sdk)):
+                client.close()
+            self._shortcut = self._sdk = None
+
+    def sdk(self) -> "Sdk":
+        with self._lock:
+            from stampsync_azure.sdk import Sdk
+
+            try:
+                self._sdk = self._sdk or Sdk(self._container, self._cloud, self._options, self._timeout)
+            except ValueError as error:
+                raise Unreachable(redact(f"az://{self._container}: {error}")) from None
+            return self._sdk
+
+    def _quick(self) -> Shortcut:
+        with self._lock:
+            if not self._shortcut:
+                try:
+                    access = plain_access(self._container, self._cloud, self._options) or self.sdk().access()
+                except ValueError:
+                    raise Unreachable(f"az://{self._container}: the account key is not base64") from None
+                self._shortcut = Shortcut(access, self._timeout)
+            return self._shortcut
 
 
-def open_store(url: str, settings: Settings) -> BucketStore:
-    options, url = settings.read(Options), url.rstrip("/")
-    if not (parts := _URL.fullmatch(url)):
-        raise ConfigError(
-            "an Azure URL has the form az://container/path or abfss://container@account.dfs.core.windows.net/path, "
-            "with the container in lower case; credentials go in the feed's options"
-        )
-    options.account = parts["account"] or options.account
-    if options.connection_string and options.account not in (None, _account_of(options.connection_string)):
-        raise ConfigError(f"connection_string: it is not for the account '{options.account}'")
-    timeout = parse_timeout(options.timeout)
-    _fill_from_environment(options)
-    connect = partial(_connect, parts["container"], parts["cloud"] or "core.windows.net", options, timeout)
-    container = Container(parts["container"], connect, options.delete_snapshots)
-    store = BucketStore(url, container, parts["root"] or "", options.trust_server)
-    if account := _account_in_use(options):
-        store.canonical = f"az://{account}/{parts['container']}/{store.prefix}"
-    return store
-
-
-def _fill_from_environment(options: Options) -> None:
-    """Take credentials from the environment, unless the feed has its own or names another account."""
-    account = os.environ.get("AZURE_STORAGE_ACCOUNT") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
-    shared = os.environ.get("AZURE_STORAGE_CONNECTION_STRING")
-    if not (options.connection_string or options.account_key or options.sas_token or options.endpoint_url):
-        if shared and options.account in (None, _account_of(shared)):
-            options.connection_string = shared
-        elif options.account in (None, account):
-            options.account_key = os.environ.get("AZURE_STORAGE_KEY")
-            options.sas_token = os.environ.get("AZURE_STORAGE_SAS_TOKEN")
-    options.account = options.account or account
-
-
-def _account_in_use(options: Options) -> str | None:
+def plain_access(container: str, cloud: str, options: Options) -> Access | None:
+    """Give what the SDK would find, if an account's key or a SAS token is spelt out."""
+    account, key, token, endpoint = options.account, options.account_key, options.sas_token, options.endpoint_url
+    scheme = "https"
     if options.connection_string:
-        return _account_of(options.connection_string)
-    return options.account or _account_of(f"BlobEndpoint={options.endpoint_url}")
-
-
-def _account_of(connection_string: str) -> str | None:
-    try:
-        return ContainerClient.from_connection_string(connection_string, "any").account_name
-    except ValueError:
+        if not (fields := keyed_fields(options.connection_string)):
+            return None
+        account, key, endpoint = fields["ACCOUNTNAME"], fields["ACCOUNTKEY"], fields.get("BLOBENDPOINT")
+        cloud = fields.get("ENDPOINTSUFFIX", "core.windows.net")
+        scheme = fields.get("DEFAULTENDPOINTSPROTOCOL", scheme) if "ENDPOINTSUFFIX" in fields else scheme
+    endpoint = endpoint or (f"{scheme}://{account}.blob.{cloud}" if account else "")
+    if may_have_proxy() or "?" in endpoint or not endpoint.startswith(("http:", "https:")):
         return None
+    url = f"{endpoint.rstrip('/')}/{quote(container)}"
+    if key:
+        return Access(url, key_signer(account, key)) if account else None
+    return Access(f"{url}?{token.lstrip('?')}", None) if token else None
 
 
-def _connect(container: str, cloud: str, options: Options, timeout: float) -> tuple[ContainerClient, Shortcut]:
-    ca_bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
-    # Left to itself, requests searches the environment for proxies on every call: a quarter of its CPU time.
-    transport = RequestsTransport(
-        use_env_settings=False,
-        connection_verify=ca_bundle,
-        connection_timeout=min(timeout, 10),
-        read_timeout=timeout,
-        connection_data_block_size=1 << 20,
-    )
-    client = _client(container, cloud, options, transport)
-    transport.open()
-    assert transport.session
-    transport.session.proxies = get_environ_proxies(client.url)
-    return client, Shortcut(client, Http(min(timeout, 10), timeout, ca_bundle))
-
-
-def _client(container: str, cloud: str, options: Options, transport: RequestsTransport) -> ContainerClient:
-    tuning: dict[str, Any] = {
-        "transport": transport,
-        # The SDK would wait 15 s before its first retry.
-        "retry_policy": ExponentialRetry(0, increment_base=2, retry_total=options.retries, random_jitter_range=1),
-        "max_single_get_size": _DOWNLOAD_BYTES,
-        "max_chunk_get_size": _DOWNLOAD_BYTES,
-    }
-    if options.connection_string:
-        return ContainerClient.from_connection_string(options.connection_string, container, **tuning)
-    if not (options.endpoint_url or options.account):
-        raise Unreachable(
-            f"az://{container}: no storage account is named; set AZURE_STORAGE_CONNECTION_STRING, "
-            "AZURE_STORAGE_ACCOUNT, or the feed's option 'account'"
-        )
-    endpoint = options.endpoint_url or f"https://{options.account}.blob.{cloud}"
-    return ContainerClient(endpoint, container, _credential(options), **tuning)
-
-
-def _credential(options: Options) -> Any:
-    if options.account_key and options.account:
-        return {"account_name": options.account, "account_key": options.account_key}
-    if secret := options.account_key or options.sas_token:
-        return secret
-    with needs_extra("azure"):
-        from azure.identity import DefaultAzureCredential
-    return DefaultAzureCredential()
+def _accepted(reply: Reply) -> Reply:
+    if not reply.succeeded:
+        raise Refusal(reply)
+    return reply

@@ -1,56 +1,78 @@
-"""Requests about one blob, or one page of a listing, signed by the SDK and sent by libcurl.
+"""The Blob service's requests, sent by libcurl.
 
-It takes only the happy path. After any surprise the caller asks the SDK, which retries and explains.
+It takes only a success, or a refusal that no retry would change. After any surprise the caller asks the SDK.
 """
 
+import base64
+import hmac
+import os
 from collections.abc import Callable, Mapping
 from email.utils import formatdate
-from urllib.parse import quote, urlencode
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from azure.core.pipeline import PipelineContext, PipelineRequest
-from azure.core.pipeline.transport import HttpRequest
-from azure.storage.blob import ContainerClient
-from requests.utils import get_environ_proxies
+from stampsync.plugin.http import Http, Reply, address
 
-from stampsync.plugin.http import Http, Reply
+_FINAL = (400, 404, 409, 412)
+_SIGNED = ("content-length", "content-md5", "content-type", "date", "if-modified-since", "if-match", "if-none-match")
+
+
+class Request(NamedTuple):
+    method: str
+    key: str
+    query: Mapping[str, str]
+    headers: dict[str, str]
+    """By lower-case name."""
+    body: bytes | None
+
+    def url(self, container_url: str) -> str:
+        base, _, sas_token = container_url.partition("?")
+        url = address(base, self.key, self.query)
+        return f"{url}{'&' if self.query else '?'}{sas_token}" if sas_token else url
+
+
+Signer = Callable[[Request, str], str]
+"""From a request and its URL to its `Authorization`."""
+
+
+class Access(NamedTuple):
+    url: str
+    """The container's, with any SAS token."""
+    signer: Signer | None
 
 
 class Shortcut:
-    def __init__(self, client: ContainerClient, http: Http) -> None:
-        self._base, _, self._sas = client.url.partition("?")
-        self._version, self._sign = client.api_version, _signer(client)
-        self._direct, self._http = not get_environ_proxies(client.url), http
+    def __init__(self, access: Access | None, timeout: float) -> None:
+        self._access, self._http = access, Http(timeout, ca_bundle())
 
-    def send(self, method: str, key: str, headers: Mapping[str, str] = {}, body: bytes | None = None) -> Reply | None:
-        """Give the reply, if the request succeeded."""
-        return self._send(method, f"{self._base}/{quote(key, safe='/~')}", "", headers, body)
-
-    def list(self, **query: str | int | None) -> Reply | None:
-        given = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
-        return self._send("GET", self._base, f"restype=container&comp=list&{given}", {}, None)
+    def send(self, request: Request) -> Reply | None:
+        """Give None if the SDK must be asked."""
+        if not self._access:
+            return None
+        url, headers = request.url(self._access.url), request.headers | {"x-ms-date": formatdate(usegmt=True)}
+        if self._access.signer:
+            headers["authorization"] = self._access.signer(request._replace(headers=headers), url)
+        reply = self._http.send(request.method, url, headers, request.body)
+        return reply if reply.succeeded or (reply.status in _FINAL and "x-ms-error-code" in reply.headers) else None
 
     def close(self) -> None:
         self._http.close()
 
-    def _send(self, method: str, url: str, query: str, headers: Mapping[str, str], body: bytes | None) -> Reply | None:
-        if not self._direct:
-            return None
-        query = "&".join(filter(None, [query, self._sas]))
-        common = {"x-ms-version": self._version, "x-ms-date": formatdate(usegmt=True)}
-        request = HttpRequest(method, f"{url}?{query}" if query else url, {**common, **headers})
-        request.headers["Content-Length"] = str(len(body or b""))
-        self._sign(request)
-        reply = self._http.send(method, request.url, request.headers, body)
-        return reply if reply.succeeded else None
+
+def ca_bundle() -> str | None:
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
 
 
-def _signer(client: ContainerClient) -> Callable[[HttpRequest], object]:
-    credential = client.credential
-    if hasattr(credential, "get_token"):
-        from azure.identity import get_bearer_token_provider
+def key_signer(account: str, key: str) -> Signer:
+    """Sign as the SDK does, for the headers that are sent here. Raise `ValueError` if the key is not base64."""
+    secret = base64.b64decode(key)
 
-        token = get_bearer_token_provider(credential, "https://storage.azure.com/.default")
-        return lambda request: request.headers.update(Authorization=f"Bearer {token()}")
-    if credential:
-        return lambda request: credential.on_request(PipelineRequest(request, PipelineContext(None)))
-    return lambda request: None  # A SAS token is in the URL.
+    def sign(request: Request, url: str) -> str:
+        headers = request.headers | {"content-length": str(len(request.body or b"") or "")}
+        lines = [request.method, "", "", *(headers.get(name, "") for name in _SIGNED), "", ""]
+        lines += [f"{name}:{value}" for name, value in sorted(headers.items()) if name.startswith("x-ms-")]
+        lines += [f"/{account}{urlsplit(url).path}", *map(":".join, sorted(request.query.items()))]
+        signature = hmac.digest(secret, "\n".join(lines).encode(), "sha256")
+        return f"SharedKey {account}:{base64.b64encode(signature).decode()}"
+
+    return sign

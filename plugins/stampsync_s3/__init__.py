@@ -10,5 +10,5 @@ def stampsync_backends() -> Backends:
 
 def _open(url: str, settings: Settings) -> Store:
     with needs_extra("s3"):
-        from stampsync_s3.client import open_store
+        from stampsync_s3.store import open_store
     return open_store(url, settings)

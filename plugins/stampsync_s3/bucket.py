@@ -4,7 +4,6 @@ import base64
 import contextlib
 import datetime as dt
 import hashlib
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -19,27 +18,13 @@ from stampsync.plugin import (
     NameTaken,
     NotReady,
     StampsyncError,
-    Unreachable,
     Upload,
-    redact,
 )
-from stampsync.plugin.http import Reply
+from stampsync_s3.client import Client
 from stampsync_s3.errors import Denied, Unsupported, explained
-from stampsync_s3.shortcut import Shortcut
+from stampsync_s3.shortcut import HEADERS, METADATA
 
-_METADATA = "x-amz-meta-"
 _NOTE = ".upload"
-_CHUNK_BYTES = 1 << 20
-_HEADERS = {
-    "IfMatch": "If-Match",
-    "IfNoneMatch": "If-None-Match",
-    "RequestPayer": "x-amz-request-payer",
-    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
-    "ServerSideEncryption": "x-amz-server-side-encryption",
-    "ContentMD5": "Content-MD5",
-    "Range": "Range",
-}
-"""By botocore's name for each."""
 
 
 class Terms(Struct):
@@ -54,10 +39,8 @@ class Terms(Struct):
 class S3Bucket(Bucket):
     reads_spans = can_overwrite = True
 
-    def __init__(self, name: str, terms: Terms, connect: Callable[[], tuple[Any, Shortcut]]) -> None:
-        self._name, self._terms, self._connect = name, terms, connect
-        self._clients: tuple[Any, Shortcut] | None = None
-        self._connecting = threading.Lock()
+    def __init__(self, name: str, terms: Terms, client: Client) -> None:
+        self._name, self._terms, self._client = name, terms, client
         self._payer = {"RequestPayer": "requester"} if terms.requester_pays else {}
         encryption = {"ServerSideEncryption": terms.encryption, "SSEKMSKeyId": terms.kms_key_id}
         self._encryption = {name: value for name, value in encryption.items() if value}
@@ -80,8 +63,7 @@ class S3Bucket(Bucket):
 
     def head(self, key: str) -> tuple[Entry, Mapping[str, str]] | None:
         try:
-            quick = self._quickly("HEAD", key)
-            reply = quick.headers if quick else self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
+            reply = self.ask("head_object", Key=key)["ResponseMetadata"]["HTTPHeaders"]
         except Absent:
             return None
         except Denied:  # The reply has no body to say why, and some rights get it for a key that is merely absent.
@@ -90,35 +72,27 @@ class S3Bucket(Bucket):
             return None
         headers = {name.lower(): value for name, value in reply.items()}
         metadata = {
-            name.removeprefix(_METADATA).replace("-", "_"): value
+            name.removeprefix(METADATA).replace("-", "_"): value
             for name, value in headers.items()
-            if name.startswith(_METADATA)
+            if name.startswith(METADATA)
         }
         modified = parsedate_to_datetime(headers["last-modified"])
         return _entry(key, int(headers["content-length"]), headers["etag"], modified), metadata
 
     def get(self, key: str, identity: str | None = None, span: range | None = None) -> Iterator[bytes]:
         wanted = {"Range": f"bytes={span[0]}-{span[-1]}"} if span else {}
-        if quick := self._quickly("GET", key, **wanted):
-            _expect(identity, quick.headers["etag"])
-            yield from quick.chunks
-            return
         reply = self.ask("get_object", Key=key, **wanted)
-        with explained(self._name, "get_object", key), contextlib.closing(reply["Body"]) as body:
-            _expect(identity, reply["ETag"])
-            yield from body.iter_chunks(_CHUNK_BYTES)
+        if identity and _etag(identity) != reply["ETag"]:
+            raise NotReady("it was replaced")
+        with explained(self._name, "get_object", key):
+            yield from reply["Body"]
 
     def put(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
-        def send(**arguments: str) -> None:
-            named = {_METADATA + name: value for name, value in _hyphenated(metadata).items()}
-            if not self._quickly("PUT", key, data, **arguments, **named):
-                self.ask("put_object", Key=key, Body=data, Metadata=_hyphenated(metadata), **arguments)
+        self.on_condition("IfNoneMatch", "*", partial(self.overwrite, key, data, md5, metadata))
 
-        self.on_condition("IfNoneMatch", "*", partial(send, ContentMD5=_text(md5), **self._encryption))
-
-    def overwrite(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str]) -> None:
-        named = _hyphenated(metadata)
-        self.ask("put_object", Key=key, Body=data, Metadata=named, ContentMD5=_text(md5), **self._encryption)
+    def overwrite(self, key: str, data: bytes, md5: bytes, metadata: Mapping[str, str], **condition: str) -> None:
+        terms = {"Metadata": _hyphenated(metadata), "ContentMD5": _text(md5), **self._encryption, **condition}
+        self.ask("put_object", Key=key, Body=data, **terms)
 
     def begin(self, key: str, metadata: Mapping[str, str], scratch: str) -> Upload:
         # Unfinished uploads are billed until they are aborted, and MinIO finds them only by their exact key.
@@ -129,11 +103,7 @@ class S3Bucket(Bucket):
         return _Multipart(self, {"Key": key, "UploadId": reply["UploadId"]}, note)
 
     def delete(self, key: str, identity: str) -> None:
-        def send(**arguments: str) -> None:
-            if not self._quickly("DELETE", key, None, **arguments):
-                self.ask("delete_object", Key=key, **arguments)
-
-        self.on_condition("IfMatch", _etag(identity), send)
+        self.on_condition("IfMatch", _etag(identity), partial(self.ask, "delete_object", Key=key))
 
     def purge(self, key: str) -> None:
         if key.endswith(_NOTE):
@@ -167,33 +137,18 @@ class S3Bucket(Bucket):
             except Unsupported as error:
                 if not self._terms.may_drop_conditions:
                     raise StampsyncError(
-                        f"{error}; the server seems not to know {_HEADERS[condition]}, so a file could be lost; "
+                        f"{error}; the server seems not to know {HEADERS[condition]}, so a file could be lost; "
                         "set trust_server = true to accept the risk"
                     ) from None
         request()
         self._lacks.add(condition)
 
     def close(self) -> None:
-        for client in self._clients or ():
-            client.close()
+        self._client.close()
 
     def ask(self, operation: str, **arguments: object) -> Any:
         with explained(self._name, operation, arguments.get("Key", arguments.get("Prefix"))):
-            return getattr(self._connected()[0], operation)(Bucket=self._name, **self._payer, **arguments)
-
-    def _quickly(self, method: str, key: str, body: bytes | None = None, /, **arguments: str) -> Reply | None:
-        """Give None if the request must be made again by `ask`."""
-        headers = {_HEADERS.get(name, name): value for name, value in (self._payer | arguments).items()}
-        with explained(self._name, method, key):
-            return self._connected()[1].send(method, key, headers, body)
-
-    def _connected(self) -> tuple[Any, Shortcut]:
-        with self._connecting:
-            try:
-                self._clients = self._clients or self._connect()
-            except ValueError as error:  # An endpoint that is no URL.
-                raise Unreachable(redact(f"s3://{self._name}: {error}")) from None
-            return self._clients
+            return self._client.ask(operation, self._payer | arguments)
 
 
 class _Multipart(Upload):
@@ -233,11 +188,6 @@ def _entry(key: str, size: int, etag: str, modified: dt.datetime) -> Entry:
     # An ETag alone would not tell today's empty marker file from yesterday's.
     identity = f"{etag}@{seconds}"
     return Entry(key, "file", size, seconds * 10**9, identity, changed_ns=seconds * 10**9, sees_writers=True)
-
-
-def _expect(identity: str | None, etag: str) -> None:
-    if identity and _etag(identity) != etag:
-        raise NotReady("it was replaced")
 
 
 def _etag(identity: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 
 from botocore.exceptions import BotoCoreError, ClientError
-from urllib3.exceptions import HTTPError
 
 from stampsync.plugin import Absent, Damaged, NameTaken, NotReady, StampsyncError, Unreachable, redact
 
@@ -38,7 +37,7 @@ def explained(bucket: str, operation: str, key: object) -> Iterator[None]:
         kind = _meaning(operation, code, error.response["ResponseMetadata"].get("HTTPStatusCode", 0))
         request = f"{operation.title().replace('_', '')} on s3://{bucket}/{key}"
         raise kind("it was replaced" if kind is NotReady else redact(f"{request}: {message} ({code})")) from None
-    except (BotoCoreError, HTTPError, OSError) as error:
+    except (BotoCoreError, OSError) as error:
         raise Unreachable(redact(f"s3://{bucket}: {error}")) from None
 
 
