@@ -41,8 +41,9 @@ class Client:
 
     def close(self) -> None:
         with self._lock:
-            for client in filter(None, (self._shortcut, self._sdk)):
-                client.close()
+            for client in (self._shortcut, self._sdk):
+                if client:
+                    client.close()
             self._shortcut = self._sdk = None
 
     def sdk(self) -> "Sdk":

@@ -38,8 +38,9 @@ class Client:
         return shortcut.ask(operation, arguments) or self._loaded().ask(operation, arguments)
 
     def close(self) -> None:
-        for client in filter(None, (self._shortcut, self._sdk)):
-            client.close()
+        for client in (self._shortcut, self._sdk):
+            if client:
+                client.close()
 
     def _loaded(self) -> "Sdk":
         with self._lock:
