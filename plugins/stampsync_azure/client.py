@@ -1,5 +1,6 @@
 """Each request tries the shortcut, and then the SDK, which is loaded only once it is needed."""
 
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from stampsync_azure.shortcut import Access, Request, Shortcut, key_signer
 if TYPE_CHECKING:
     from stampsync_azure.sdk import Sdk
 
+_PLAIN_ENDPOINT = re.compile(r"https?://([\w.:-]+/?|[\d.:]+/\w+/?)")
+"""A host, or an emulator's address and account. The SDK has rules of its own for other paths."""
 _VERSION = {"x-ms-version": "2025-01-05"}
 
 
@@ -78,7 +81,7 @@ def plain_access(container: str, cloud: str, options: Options) -> Access | None:
         cloud = fields.get("ENDPOINTSUFFIX", "core.windows.net")
         scheme = fields.get("DEFAULTENDPOINTSPROTOCOL", scheme) if "ENDPOINTSUFFIX" in fields else scheme
     endpoint = endpoint or (f"{scheme}://{account}.blob.{cloud}" if account else "")
-    if may_have_proxy() or "?" in endpoint or not endpoint.startswith(("http:", "https:")):
+    if may_have_proxy() or not _PLAIN_ENDPOINT.fullmatch(endpoint):
         return None
     url = f"{endpoint.rstrip('/')}/{quote(container)}"
     if key:

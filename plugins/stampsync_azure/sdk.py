@@ -77,15 +77,15 @@ class Sdk:
         try:
             yield
         except AzureError as error:
-            if (getattr(error, "status_code", None) or 0) >= 300:
-                raise Refusal(_reply(error.response)) from None  # type: ignore[attr-defined]
+            if (response := getattr(error, "response", None)) and "x-ms-error-code" in response.headers:
+                raise Refusal(_reply(response)) from None
             reason = str(error.message).partition("\n")[0]
             raise Unreachable(redact(f"az://{self._container}: {reason}")) from None
 
 
 def _reply(response: Any) -> Reply:
     headers = {name.lower(): value for name, value in response.headers.items()}
-    return Reply(response.status_code, headers, [response.read()])
+    return Reply(response.status_code, headers, [response.body()])
 
 
 def _client(container: str, cloud: str, options: Options, transport: RequestsTransport) -> ContainerClient:

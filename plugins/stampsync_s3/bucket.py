@@ -18,6 +18,7 @@ from stampsync.plugin import (
     NameTaken,
     NotReady,
     StampsyncError,
+    Unreachable,
     Upload,
 )
 from stampsync_s3.client import Client
@@ -52,6 +53,8 @@ class S3Bucket(Bucket):
         paging: dict[str, object] = {"MaxKeys": page} if page else {}
         while True:
             reply = self.ask("list_objects_v2", Prefix=prefix, Delimiter="/", **paging)
+            if not reply.keys() & {"Name", "IsTruncated"}:  # botocore reads a web page as an empty listing.
+                raise Unreachable(f"s3://{self._name}: the reply is not a listing")
             yield from (
                 _entry(item["Key"], item["Size"], item["ETag"], item["LastModified"])
                 for item in reply.get("Contents", ())

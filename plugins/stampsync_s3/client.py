@@ -35,7 +35,7 @@ class Client:
             shortcut = self._shortcut = self._shortcut or Shortcut(
                 plain_access(self._bucket, self._options) or self._loaded().access(), self._timeout
             )
-        return shortcut.ask(operation, arguments) or self._loaded().ask(operation, arguments)
+        return shortcut.ask(operation, arguments, lambda: self._loaded().ask(operation, arguments))
 
     def close(self) -> None:
         for client in (self._shortcut, self._sdk):

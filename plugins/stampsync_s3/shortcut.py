@@ -1,6 +1,6 @@
 """botocore's common operations, signed and sent by libcurl.
 
-It takes only a success, or a refusal that no retry would change. After any surprise the caller asks botocore.
+It takes only a success, or a refusal that no retry would change. After any surprise it asks botocore.
 """
 
 import contextlib
@@ -70,22 +70,22 @@ class Shortcut:
         self._access, self._has_worked = access, False
         self._http = Http(timeout, (access and access.ca_bundle) or os.environ.get("REQUESTS_CA_BUNDLE"))
 
-    def ask(self, operation: str, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Give None if botocore must be asked."""
+    def ask(self, operation: str, arguments: Mapping[str, Any], ask_botocore: Callable[[], Any]) -> Any:
         if not ((access := self._access) and operation in _OPERATIONS and arguments.keys() <= _KNOWN):
-            return None
+            return ask_botocore()
         method, query, document = _OPERATIONS[operation]
         reply = self._send(access, method, query, arguments)
-        with contextlib.suppress(SyntaxError, ValueError, KeyError):  # It is not the document that was expected.
+        with contextlib.suppress(SyntaxError, ValueError, LookupError):  # It is not the document that was expected.
             if reply.succeeded:
                 self._has_worked = True
                 return _read_headers(reply) | (_read_document(reply, document) if document else {})
             error = _read_document(reply, "Error") if reply.chunks else {"Code": str(reply.status)}
             if self._has_worked and (reply.status, error["Code"]) in _FINAL:
                 raise ClientError({"Error": error, "ResponseMetadata": {"HTTPStatusCode": reply.status}}, operation)
-        if not self._has_worked and reply.status not in (404, 409, 412) and reply.status < 500:
+        answer = ask_botocore()
+        if not self._has_worked and reply.status < 500:
             self._access = None  # The bucket may be in another region: do not make every request twice.
-        return None
+        return answer
 
     def close(self) -> None:
         self._http.close()
@@ -124,7 +124,7 @@ def _read_headers(reply: Reply) -> dict[str, Any]:
 
 
 def _read_document(reply: Reply, wanted: str) -> dict[str, Any]:
-    """S3 may report a failure to join parts under status 200, and a web page must not pass for an empty listing."""
+    """S3 may report a failure to join parts under status 200."""
     if _name(root := fromstring(reply.body.lstrip())) != wanted:
         raise ValueError(root.tag)
     found = _fields(root)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from stampsync.plugin import Absent, Destination, NameTaken, Payload, Replies
 from stampsync_sftp.connection import Connection
 from stampsync_sftp.event_loop import Refused
-from stampsync_sftp.session import CHUNK_BYTES, Once, Session
+from stampsync_sftp.session import SMALL_BYTES, Once, Session
 from stampsync_sftp.staging import Abilities, Staging, make_folders
 from stampsync_sftp.upload import upload_large, upload_small
 
@@ -36,7 +36,7 @@ class SftpDestination(Destination):
     def stage(self, path: str, payload: Payload) -> _Copy:
         staging = self._staging()
         copy = _Copy(staging.path(), payload, staging.abilities)
-        if payload.size <= CHUNK_BYTES:
+        if payload.size <= SMALL_BYTES:
             copy.data, self._unsent[copy.path] = b"".join(payload), copy
             return copy
         try:

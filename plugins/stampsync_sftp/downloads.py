@@ -17,7 +17,7 @@ from stampsync_sftp.entries import entry_of
 from stampsync_sftp.event_loop import Refused
 from stampsync_sftp.hideouts import Hideouts
 from stampsync_sftp.saved import Saved, SavedFiles
-from stampsync_sftp.session import CHUNK_BYTES, Session
+from stampsync_sftp.session import CHUNK_BYTES, SMALL_BYTES, Session
 
 CHANGED = "it has changed"
 
@@ -67,7 +67,7 @@ class Downloads:
             yield from self._read_on_trial(session, entry)
 
     def stream(self, session: Session, entry: Entry) -> Iterator[bytes]:
-        if entry.size <= CHUNK_BYTES:
+        if entry.size <= SMALL_BYTES:
             yield session.run(self.read_small(session, entry))
         else:
             yield from session.read(self._hideouts.place(entry.path), entry.size)

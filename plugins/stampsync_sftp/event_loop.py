@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import asyncssh
 
 from stampsync.plugin import Absent, StampsyncError, Unreachable, explain
+from stampsync_sftp.gathering import GatheringLoop
 
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, Result]
@@ -37,7 +38,7 @@ class EventLoop:
         self.connection: asyncssh.SSHClientConnection | None = None
         self.dead = ""
         self._last_reply = 0.0
-        self._lock, self._loop, self._closing = threading.RLock(), asyncio.new_event_loop(), asyncio.Event()
+        self._lock, self._loop, self._closing = threading.RLock(), GatheringLoop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="sftp", daemon=True)
         self._thread.start()
 

@@ -15,9 +15,10 @@ from stampsync_sftp.entries import is_folder
 from stampsync_sftp.event_loop import EventLoop, Refused, Result, Unsupported, Work
 
 Item = TypeVar("Item")
-CHUNK_BYTES = 1 << 20
+SMALL_BYTES = 4 << 20
 """A file up to this size is handled whole, together with the rest of its batch."""
-_CHUNKS_IN_FLIGHT = 4
+CHUNK_BYTES = 1 << 20
+_CHUNKS_IN_FLIGHT = 8
 _FILES_IN_FLIGHT = 16
 _MOST_OPEN_FILES = 32
 
@@ -80,7 +81,7 @@ class Session:
             self.attempt(file.close())
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
-        if size <= CHUNK_BYTES:
+        if size <= SMALL_BYTES:
             yield self.run(self.read_whole(path, size))
         else:
             with self.opened(path) as file:

@@ -10,7 +10,7 @@ from stampsync_sftp.downloads import CHANGED, Downloads
 from stampsync_sftp.event_loop import Refused, Unsupported
 from stampsync_sftp.hideouts import Hideouts
 from stampsync_sftp.saved import Saved
-from stampsync_sftp.session import CHUNK_BYTES, Once, Session
+from stampsync_sftp.session import SMALL_BYTES, Once, Session
 
 NO_CLAIM = (
     "the server does not let a file be renamed, so a newer upload could be removed in its place; "
@@ -43,7 +43,7 @@ class SftpSource(Source):
         claimed = self._session.each(lambda one: self._claim(*one), wanted)
         replies = iter(claimed)
         try:
-            self._read_ahead([claim for claim in _successes(claimed) if claim.entry.size <= CHUNK_BYTES])
+            self._read_ahead([claim for claim in _successes(claimed) if claim.entry.size <= SMALL_BYTES])
             yield from replies
         finally:
             # What an earlier run hid stays hidden: it may have been delivered, and would lose its date.

@@ -31,7 +31,7 @@ class SftpStore(Store):
     """Files that were saved from the server are shown as if it had them, unless it has another of that name."""
 
     batch_files = 128
-    batch_bytes = 2 << 20
+    batch_bytes = 8 << 20
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._connection = Connection(url, settings)

@@ -13,7 +13,6 @@ import threading
 import pycurl
 
 _Outcome = queue.SimpleQueue[bool]
-_Orders = collections.deque[tuple[pycurl.Curl, _Outcome]]
 _EVENTS = {
     pycurl.POLL_IN: select.POLLIN,
     pycurl.POLL_OUT: select.POLLOUT,
@@ -27,44 +26,48 @@ class CurlThread:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._line: tuple[_Orders, socket.socket] | None = None
+        self._loop: _Loop | None = None
 
     def perform(self, curl: pycurl.Curl) -> bool:
         """Wait for a transfer, and say if a whole reply came."""
         outcome = _Outcome()
         with self._lock:
-            orders, signal = self._line = self._line or _start()
-            orders.append((curl, outcome))
-            if len(orders) == 1:  # Otherwise the thread has yet to take an earlier one, and will then see this.
-                signal.send(b"1")
+            self._loop = self._loop or _Loop()
+            self._loop.add(curl, outcome)
         return outcome.get()
 
     def close(self) -> None:
         with self._lock:
-            if self._line:
-                self._line[1].close()
-            self._line = None
-
-
-def _start() -> tuple[_Orders, socket.socket]:
-    orders, (ours, theirs) = _Orders(), socket.socketpair()
-    threading.Thread(target=_Loop(orders, theirs).run, name="libcurl", daemon=True).start()
-    return orders, ours
+            if self._loop:
+                self._loop.close()
+            self._loop = None
 
 
 class _Loop:
-    def __init__(self, orders: _Orders, signal: socket.socket) -> None:
-        self._orders, self._signal, self._is_open = orders, signal, True
+    def __init__(self) -> None:
+        self._orders: collections.deque[tuple[pycurl.Curl, _Outcome]] = collections.deque()
         self._running: dict[pycurl.Curl, _Outcome] = {}
+        (self._waker, self._woken), self._is_open = socket.socketpair(), True
         self._sockets = select.poll()  # libcurl's own way to wait fails from descriptor 1,024 on.
-        self._sockets.register(signal, select.POLLIN)
+        self._sockets.register(self._woken, select.POLLIN)
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_IDLE_CONNECTIONS)
         self._multi.setopt(pycurl.M_PIPELINING, pycurl.PIPE_NOTHING)  # HTTP/2 would put all on one connection.
+        self._thread = threading.Thread(target=self._run, name="libcurl", daemon=True)
+        self._thread.start()
 
-    def run(self) -> None:
-        with self._signal, contextlib.closing(self._multi):
+    def add(self, curl: pycurl.Curl, outcome: _Outcome) -> None:
+        self._orders.append((curl, outcome))
+        if len(self._orders) == 1:  # Otherwise the thread has yet to take an earlier one, and will then see this.
+            self._waker.send(b"1")
+
+    def close(self) -> None:
+        self._waker.close()
+        self._thread.join(1)  # The process must not unload OpenSSL while connections are being closed.
+
+    def _run(self) -> None:
+        with self._woken, contextlib.closing(self._multi):
             while self._is_open or self._orders or self._running:
                 try:
                     self._turn()
@@ -75,13 +78,14 @@ class _Loop:
     def _turn(self) -> None:
         multi = self._multi
         for descriptor, _ in self._sockets.poll(0 if self._orders else multi.timeout()):
-            if descriptor != self._signal.fileno():
+            if descriptor != self._woken.fileno():
                 multi.socket_action(descriptor, 0)
-            elif not self._signal.recv(4096):
+            elif not self._woken.recv(4096):
                 self._sockets.unregister(descriptor)
                 self._is_open = False
         while self._orders:
-            curl, self._running[curl] = self._orders.popleft()
+            curl, outcome = self._orders.popleft()
+            self._running[curl] = outcome
             multi.add_handle(curl)
         multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         _, whole, broken = multi.info_read()

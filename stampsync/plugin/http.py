@@ -47,6 +47,7 @@ class Http:
             pycurl.LOW_SPEED_TIME: math.ceil(timeout),
             pycurl.BUFFERSIZE: 1 << 18,
             pycurl.UPLOAD_BUFFERSIZE: 1 << 18,
+            pycurl.CAPATH: None,  # With one, libcurl would load the authorities again for each connection.
             pycurl.NOSIGNAL: True,  # Timeouts by SIGALRM crash threads.
             pycurl.PROXY: "",  # libcurl reads the proxy variables by other rules than the SDKs do.
         }

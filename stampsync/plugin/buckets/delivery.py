@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from stampsync.plugin.buckets.contract import PART_BYTES, Bucket, Upload, md5_of
-from stampsync.plugin.buckets.overlap import Helpers
+from stampsync.plugin.buckets.overlap import RequestThreads
 from stampsync.plugin.buckets.probes import Probes
 from stampsync.plugin.errors import NameTaken, NotReady, StampsyncError, Unreachable
 from stampsync.plugin.payload import Payload
@@ -39,11 +39,11 @@ class Delivery(Destination):
         scratch: str,
         probes: Probes,
         parts: threading.Semaphore,
-        helpers: Helpers,
+        threads: RequestThreads,
     ) -> None:
         """Hidden keys start with `scratch`. All batches share `parts`, which bounds their memory."""
         self._bucket, self._key_of, self._scratch, self._probes, self._parts = bucket, key_of, scratch, probes, parts
-        self._helpers = helpers
+        self._threads = threads
 
     def stage(self, path: str, payload: Payload) -> _Staged:
         metadata = {_MARK: os.urandom(12).hex(), "stampsync_modified_ns": str(payload.modified_ns)}
@@ -83,7 +83,7 @@ class Delivery(Destination):
             self.discard(staged)
 
     def publish_all(self, copies: Sequence[tuple[_Staged, str]]) -> Replies[None]:
-        return self._helpers.at_once(lambda copy: self.publish(*copy), copies)
+        return self._threads.at_once(lambda copy: self.publish(*copy), copies)
 
     def discard(self, staged: _Staged) -> None:
         staged.data = b""

@@ -17,7 +17,7 @@ _REQUESTS_IN_FLIGHT = 8
 _MOST_THREADS = 4096
 
 
-class Helpers:
+class RequestThreads:
     """A store's batches share these threads, since starting one costs as much as several requests."""
 
     def __init__(self) -> None:
@@ -37,13 +37,14 @@ class Helpers:
                     if isinstance(error, Unreachable):  # Each further try would wait out the same timeout.
                         replies.update((number, failure) for number, _ in waiting)
 
-        helping = [self._start(work) for _ in items[1:_REQUESTS_IN_FLIGHT]]
+        others: list[Future[None]] = []
         try:
+            others.extend(self._start(work) for _ in items[1:_REQUESTS_IN_FLIGHT])
             work()
         finally:
             list(waiting)  # After Ctrl-C, nothing more is begun.
-            for helper in helping:
-                helper.result()
+            for other in others:
+                other.result()
         yield from map(replies.pop, range(len(items)))
 
     def close(self) -> None:

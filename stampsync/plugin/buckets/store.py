@@ -11,7 +11,7 @@ from msgspec import structs
 from stampsync.plugin.buckets import rights
 from stampsync.plugin.buckets.contract import PART_BYTES, Bucket
 from stampsync.plugin.buckets.delivery import PARTS_IN_FLIGHT, Delivery
-from stampsync.plugin.buckets.overlap import Helpers, ahead
+from stampsync.plugin.buckets.overlap import RequestThreads, ahead
 from stampsync.plugin.buckets.probes import Probes, try_to_purge
 from stampsync.plugin.errors import Absent, ConfigError, NotReady, StampsyncError, Unreachable
 from stampsync.plugin.storage import Claim, Destination, Entry, Replies, Source, Store, Use
@@ -37,7 +37,7 @@ class BucketStore(Store, Source):
         self._hidden = f"{self.prefix}.stampsync-"
         self._probes = Probes(bucket, trust_server)
         self._parts_in_flight = threading.BoundedSemaphore(PARTS_IN_FLIGHT)
-        self._reading_ahead, self._helpers = threading.Lock(), Helpers()
+        self._reading_ahead, self._threads = threading.Lock(), RequestThreads()
 
     def key(self, path: str) -> str:
         key = self.prefix + path if path else self.prefix[:-1]
@@ -78,7 +78,7 @@ class BucketStore(Store, Source):
         return Claim(entry)
 
     def claim_all(self, wanted: Sequence[tuple[Entry, str | None]]) -> Replies[Claim]:
-        return self._helpers.at_once(self._fetch_if_small, [entry for entry, _ in wanted])
+        return self._threads.at_once(self._fetch_if_small, [entry for entry, _ in wanted])
 
     def read_claimed(self, claim: Claim) -> Iterator[bytes]:
         entry = claim.entry
@@ -97,11 +97,11 @@ class BucketStore(Store, Source):
             self.bucket.delete(key, identity)
 
     def remove_all(self, claims: Sequence[Claim]) -> Replies[None]:
-        return self._helpers.at_once(self.remove, claims)
+        return self._threads.at_once(self.remove, claims)
 
     def as_destination(self, owner: str, files: int) -> AbstractContextManager[Destination]:
         delivery = Delivery(
-            self.bucket, self.key, self._scratch(owner), self._probes, self._parts_in_flight, self._helpers
+            self.bucket, self.key, self._scratch(owner), self._probes, self._parts_in_flight, self._threads
         )
         return contextlib.nullcontext(delivery)
 
@@ -117,7 +117,7 @@ class BucketStore(Store, Source):
             yield from rights.of_destination(self.bucket, self._scratch("check"), self._probes.trusted)
 
     def close(self) -> None:
-        self._helpers.close()
+        self._threads.close()
         self.bucket.close()
 
     def _scratch(self, owner: str) -> str:

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from stampsync.plugin import Claim, NotReady, Payload, StampsyncError, Unreachable
+from stampsync.plugin import Claim, NameTaken, NotReady, Payload, StampsyncError, Unreachable
 
 pytestmark = pytest.mark.servers
 LARGE = random.Random(0).randbytes(9 << 20)
@@ -276,6 +276,85 @@ def test_a_small_file_costs_one_request_to_deliver(relayed, open_store, deliver,
 
 
 @checking
+@pytest.mark.parametrize("data", [b"", b"small file", LARGE], ids=["empty", "small", "large"])
+def test_writes_and_removals_go_either_way(place, open_store, deliver, server, either_way, data):
+    root = place(server)
+    deliver(store := open_store(root), name := "a b+é&%20/c.csv", data)
+    with pytest.raises(NameTaken):
+        deliver(store, name, data + b"2")
+    assert (root.files(), listing(store, "a b+é&%20")) == ({name: data}, [(name, "file")])
+    with open_store(root, trust_server=True).as_source() as source:
+        claim = source.claim(store.stat(name), None)
+        root.write(name, b"newer")
+        with pytest.raises(NotReady):
+            source.remove(claim)
+        source.remove(source.claim(store.stat(name), None))
+    assert root.files() == {}
+
+
+@checking
+def test_a_run_with_its_keys_spelt_out_loads_no_sdk(site, place, feed, server):
+    site.env = {name: value for name, value in site.env.items() if not name.lower().endswith("_proxy")}
+    site.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    site.land("a.csv")
+    site.land("b.bin", LARGE)
+    root = place(server)
+    for ends in (("landing", root), (root, "raw")):
+        feed(*ends)
+        result = site.once()
+        assert (result.counts, "pycurl" in result.err) == ({"delivered": 2}, True)
+        assert not re.search(r"botocore\.session|azure\.core", result.err)
+        root.options["trust_server"] = server == "minio"
+
+
+def test_a_failure_to_join_parts_under_status_200_is_a_failure(fronted, open_store, deliver):
+    def refuse(asked):
+        return asked.method == "POST" and "a.csv?uploadId" in asked.path and (200, "InternalError")
+
+    root, _ = fronted("moto", refuse, retries=0)
+    with pytest.raises(StampsyncError, match="InternalError"):
+        deliver(open_store(root), "a.csv", LARGE)
+    assert root.files() == {}
+
+
+def test_libcurl_is_given_up_if_only_botocore_gets_through_and_not_after_an_outage(fronted, open_store):
+    def is_libcurls(asked):
+        return "botocore" not in asked.headers.get("User-Agent", "").lower()
+
+    root, front = fronted("minio", lambda asked: (403, "AccessDenied"))
+    store = open_store(root)
+    with pytest.raises(Unreachable):
+        listing(store)
+    front.requests, front.refuse = [], lambda asked: is_libcurls(asked) and (301, "PermanentRedirect")
+    assert listing(store) == listing(store) == []
+    assert list(map(is_libcurls, front.requests)) == [True, False, False]
+
+
+@checking
+def test_an_outage_ends_a_batchs_requests(fronted, open_store, server):
+    root, front = fronted(server, retries=0)
+    root.write("a.csv")
+    wanted = [((store := open_store(root)).stat("a.csv"), None)] * 100
+    front.requests, front.refuse = [], lambda asked: (503, "SlowDown")
+    for claimed in store.claim_all(wanted):
+        with pytest.raises(Unreachable):
+            claimed()
+    assert len(front.requests) <= 16  # Eight at once, each by libcurl and then by the SDK.
+
+
+def test_closing_a_store_lets_a_request_under_way_end(relayed, open_store):
+    root, relay = relayed("minio")
+    root.write("a.csv", b"1")
+    store, threads = open_store(root), set(threading.enumerate())
+    relay.upward = lambda piece, _: store.close() or piece
+    assert b"".join(store.read("a.csv")) == b"1"
+    for thread in set(threading.enumerate()) - threads:
+        if thread.name == "libcurl":
+            thread.join(30)
+            assert not thread.is_alive()
+
+
+@checking
 def test_a_batch_shares_its_round_trips(relayed, open_store, server):
     """The relay holds each read until four are waiting, which reads made in turn would never be."""
     root, relay = relayed(server, timeout="5s")
@@ -323,16 +402,17 @@ def test_a_session_token_is_signed_in(relayed, open_store, deliver, minio, monke
     lent = sts.assume_role(RoleArn="arn:minio:iam:::role/any", RoleSessionName="test")["Credentials"]
     names = {"access_key_id": "AccessKeyId", "secret_access_key": "SecretAccessKey", "session_token": "SessionToken"}
     deliver(store := open_store(root, **{option: lent[name] for option, name in names.items()}), "a.csv", b"1")
-    monkeypatch.delattr("stampsync_s3.bucket.S3Bucket.ask")  # The shortcut must manage alone.
+    monkeypatch.delattr("stampsync_s3.sdk.Sdk.ask")  # The shortcut must manage alone.
     assert b"".join(store.read("a.csv")) == b"1"
 
 
+@checking
 @pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"<EnumerationResults><Blobs>", b""])
-def test_a_reply_that_is_no_listing_is_not_an_empty_folder(relayed, open_store, body):
-    root, relay = relayed("azurite")
+def test_a_reply_that_is_no_listing_is_not_an_empty_folder(relayed, open_store, server, body):
+    root, relay = relayed(server, retries=0)
     reply = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
     relay.upward = lambda _, client: client.sendall(reply) or b""
-    with pytest.raises(Unreachable, match="not a listing"):
+    with pytest.raises(Unreachable, match=r"not a listing|ListObjectsV2"):
         list(open_store(root).list(""))
 
 

@@ -54,7 +54,7 @@ class TestOtherSftpServers(BackendSuite):
         if any(words in request.function.__name__ for words in self.LACKS.get(server, ())):
             pytest.skip("the server lacks what this test asks for")
         names = [name for name in Subject.names if server != "no_folders" or "/" not in name]
-        return subject_on(server, large=3 << 20, names=names)
+        return subject_on(server, large=5 << 20, names=names)
 
 
 @pytest.mark.servers

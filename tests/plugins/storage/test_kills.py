@@ -19,7 +19,7 @@ def test_a_kill_at_each_stage_is_finished_by_the_next_run(site, place, relayed, 
     """Each run is killed a little later than the last, until one gets through."""
     (faulty, relay), sound = relayed(server), place("openssh")
     landing, raw = (faulty.impatient(), sound) if role == "source" else (sound, faulty.impatient())
-    files = {"a.csv": b"1", "b.csv": b"2", "c.bin": LARGE if faulty.url[:4] != "sftp" else LARGE[: 2 << 20]}
+    files = {"a.csv": b"1", "b.csv": b"2", "c.bin": LARGE if faulty.url[:4] != "sftp" else LARGE[: 5 << 20]}
     for name, data in files.items():
         landing.write(name, data)
     feed(landing, raw, 'layout = "{name}"')

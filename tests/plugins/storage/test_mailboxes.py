@@ -16,7 +16,7 @@ from stampsync.plugin import StampsyncError, new_hideout
 
 pytestmark = pytest.mark.servers
 HIDEOUT = new_hideout(dt.date(2024, 1, 15))
-FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes(3 << 20)}
+FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes(5 << 20)}
 kinds = pytest.mark.parametrize(
     "quirks",
     [["RemovesOnClose"], ["RemovesOnClose", "OnlyDownloads"], ["RemovesOnOpen", "OnlyDownloads"]],

@@ -59,9 +59,9 @@ def test_azure_with_no_usable_account_says_what_to_set(open_store, options, mess
 
 def test_a_connection_string_for_another_account_is_not_used(open_store, monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "AccountName=other;AccountKey=aGk=")
-    with open_store("abfss://raw@lake.dfs.core.windows.net/x").bucket.client("Any", "") as client:
-        assert client.url == "https://lake.blob.core.windows.net/raw"
-        assert type(client.credential).__name__ == "DefaultAzureCredential"
+    client = open_store("abfss://raw@lake.dfs.core.windows.net/x").bucket.client.sdk().client
+    assert client.url == "https://lake.blob.core.windows.net/raw"
+    assert type(client.credential).__name__ == "DefaultAzureCredential"
 
 
 def test_an_unused_backend_imports_no_sdk():

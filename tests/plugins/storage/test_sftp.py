@@ -131,7 +131,7 @@ def test_a_server_that_cannot_flush_gets_nothing_unless_trusted(place, open_stor
         assert root.files() == {"a.csv": b"1"}
 
 
-@pytest.mark.parametrize("size", [1, 2 << 20], ids=["small", "large"])
+@pytest.mark.parametrize("size", [1, 5 << 20], ids=["small", "large"])
 def test_a_refused_write_is_named_and_leaves_nothing(place, open_store, deliver, servers, tmp_path, size):
     with servers.OpenSsh(tmp_path, refusing="write") as server:
         with pytest.raises(StampsyncError, match="when asked to write"):
@@ -176,10 +176,10 @@ def test_a_checksum_command_that_fails_late_means_reading_back(relayed, open_sto
     assert (root.files(), sum(sizes) // len(HUGE)) == ({"a.bin": HUGE}, 1)
 
 
-@pytest.mark.parametrize("listed", [0, 10, 1 << 20, 2 << 20])
+@pytest.mark.parametrize("listed", [0, 10, 4 << 20, 5 << 20])
 def test_a_file_longer_than_the_server_says_is_not_cut_short(place, open_store, monkeypatch, listed):
     root = place("openssh")
-    root.write("a.bin", HUGE[: 3 << 20])
+    root.write("a.bin", HUGE[: 6 << 20])
     monkeypatch.setattr("stampsync_sftp.downloads.entry_of", lambda path, _: Entry(path, "file", listed))
     store = open_store(root)
     with store.as_source() as source, pytest.raises(NotReady, match="was listed with"):
@@ -197,7 +197,7 @@ def test_a_slow_line_is_not_a_silent_one(relayed, open_store):
         assert {b"".join(source.read_claimed(one())) for one in source.claim_all(wanted)} == {HUGE[:100_000]}
 
 
-@pytest.mark.parametrize("size", [1, 1 << 18], ids=["small", "large"])
+@pytest.mark.parametrize("size", [1, 5 << 17], ids=["small", "large"])
 @pytest.mark.parametrize("quirks", [[], ["OneWayFiles"]], ids=["two-way", "one-way"])
 @pytest.mark.parametrize(("fault", "message"), [("rename", "rename overwrites"), ("write", "read back, differs")])
 def test_a_faulty_server_gets_nothing(imitated, open_store, deliver, fault, message, quirks, size):

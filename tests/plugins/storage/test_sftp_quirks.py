@@ -10,7 +10,7 @@ import pytest
 from stampsync.plugin import NotReady, new_hideout
 
 pytestmark = pytest.mark.servers
-FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes((3 << 20) + 5)}
+FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes((5 << 20) + 5)}
 HIDEOUT = new_hideout(dt.date(2024, 1, 15))
 
 
