@@ -95,6 +95,7 @@ def test_a_rejected_file_is_kept_and_a_resend_is_taken(site, mailbox, quirks):
         assert (site.once().counts, landing.files()) == ({"rejected": 1}, {})
     assert b"wrong" in saved(site)
     landing.write("a.csv", b"right")
+    os.utime(landing.server.folder(landing.url) / "a.csv", (1_700_000_000,) * 2)  # It may be the same second still.
     assert (site.once().counts, archived(site), saved(site)) == ({"delivered": 1}, [b"right"], [b"wrong"])
     assert site.once().counts == {}
     assert "1 saved file that a newer one replaced" in site.run("check").out
