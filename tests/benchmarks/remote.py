@@ -32,6 +32,7 @@ AT_ONCE = 64
 COLUMNS = ["wall s", "flushed", "tool CPU", "srv CPU", "peak MB"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "AZURE_", "RCLONE_"))}
 ENV |= {"AWS_EC2_METADATA_DISABLED": "true"}
+ENV.pop("PYTHONDONTWRITEBYTECODE", None)  # Otherwise each run may compile the libraries again.
 
 
 def distant_port(server, round_trip_seconds):
@@ -121,7 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
-    parser.add_argument("--loads", nargs="+", default=["1000x4", "1x262144"], help="FILESxKIB")
+    parser.add_argument("--loads", nargs="+", default=["1000x4", "150x2560", "1x262144"], help="FILESxKIB")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--latency-ms", type=float, default=0, help="add this to each round trip")
     given = parser.parse_args()

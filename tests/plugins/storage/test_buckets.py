@@ -283,7 +283,7 @@ def test_writes_and_removals_go_either_way(place, open_store, deliver, server, e
     with pytest.raises(NameTaken):
         deliver(store, name, data + b"2")
     assert (root.files(), listing(store, "a b+é&%20")) == ({name: data}, [(name, "file")])
-    with open_store(root, trust_server=True).as_source() as source:
+    with open_store(root, trust_server=server == "minio").as_source() as source:
         claim = source.claim(store.stat(name), None)
         root.write(name, b"newer")
         with pytest.raises(NotReady):
