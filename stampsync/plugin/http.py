@@ -80,7 +80,7 @@ class Http:
                 curl.setopt(option, value)
             if not self._thread.perform(curl):
                 return Reply(0)
-        except (pycurl.error, UnicodeError):
+        except (pycurl.error, OSError, UnicodeError):
             return Reply(0)
         status = curl.getinfo(pycurl.RESPONSE_CODE)
         curl.reset()
