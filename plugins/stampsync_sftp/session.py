@@ -21,12 +21,16 @@ CHUNK_BYTES = 1 << 20
 _CHUNKS_IN_FLIGHT = 8
 _FILES_IN_FLIGHT = 16
 _MOST_OPEN_FILES = 32
+_MOST_UNANSWERED_BYTES = 4 << 20
 
 
 class Session:
     def __init__(self, loop: EventLoop, sftp: SFTPClient) -> None:
         self.sftp, self.ask, self.loop = sftp, loop.ask, loop
         self._handles = asyncio.Semaphore(_MOST_OPEN_FILES)  # Servers limit them, and all batches may share a session.
+        self.piece_bytes = min(sftp.limits.max_write_len, sftp.limits.max_read_len)
+        self.writes = asyncio.Semaphore(max(_MOST_UNANSWERED_BYTES // self.piece_bytes, 1))
+        """asyncssh keeps copies of each write until the server has room for it."""
 
     def start(self, work: Work[Result]) -> Callable[..., Result]:
         """Give a function that waits for the result. It takes `patience`, as a multiple of the timeout."""

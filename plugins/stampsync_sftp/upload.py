@@ -79,15 +79,15 @@ async def _write(session: Session, file: SFTPClientFile, offset: int, data: byte
 
     async def write_piece(start: int, size: int) -> None:
         try:
-            await session.ask(file.write(piece := data[start : start + size], offset + start))
+            async with session.writes:
+                await session.ask(file.write(data[start : start + size], offset + start))
         except Refused as error:  # OpenSSH has no other word than "Failure" for it.
             raise Refused(f"{error} when asked to write; its disk or quota may be full") from None
-        if read_back and await session.read_piece(file, offset + start, size) != piece:
+        if read_back and await session.read_piece(file, offset + start, size) != data[start : start + size]:
             raise StampsyncError(_DIFFERS)
 
-    most = min(session.sftp.limits.max_write_len, session.sftp.limits.max_read_len)
     # A lone piece is a task too, so that it cannot overtake the chunk before it: some servers only append.
-    await asyncio.gather(*(write_piece(*span) for span in spans(0, len(data), most)))
+    await asyncio.gather(*(write_piece(*span) for span in spans(0, len(data), session.piece_bytes)))
 
 
 async def _seal(session: Session, can: Abilities, file: SFTPClientFile, payload: Payload) -> None:
