@@ -16,7 +16,7 @@ from stampsync.plugin import StampsyncError, new_hideout
 
 pytestmark = pytest.mark.servers
 HIDEOUT = new_hideout(dt.date(2024, 1, 15))
-FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes(3 << 20)}
+FILES = {"a.csv": b"1", "b.csv": b"22", "c.bin": random.Random(0).randbytes(5 << 20)}
 kinds = pytest.mark.parametrize(
     "quirks",
     [["RemovesOnClose"], ["RemovesOnClose", "OnlyDownloads"], ["RemovesOnOpen", "OnlyDownloads"]],
@@ -95,6 +95,7 @@ def test_a_rejected_file_is_kept_and_a_resend_is_taken(site, mailbox, quirks):
         assert (site.once().counts, landing.files()) == ({"rejected": 1}, {})
     assert b"wrong" in saved(site)
     landing.write("a.csv", b"right")
+    os.utime(landing.server.folder(landing.url) / "a.csv", (1_700_000_000,) * 2)  # It may be the same second still.
     assert (site.once().counts, archived(site), saved(site)) == ({"delivered": 1}, [b"right"], [b"wrong"])
     assert site.once().counts == {}
     assert "1 saved file that a newer one replaced" in site.run("check").out
