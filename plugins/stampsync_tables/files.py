@@ -41,12 +41,15 @@ class Files(contextlib.ExitStack):
                 raise Malformed(str(error)) from None
         return self._members[file.key]
 
+    def sheets_of(self, file: Delivered) -> list[FileSheet]:
+        return [FileSheet(file, member, self.options) for member in self.members(file)]
+
     def sheets(self, files: Iterable[Delivered]) -> Generator[Parked, None, list[FileSheet]]:
         """Read each file's headers."""
         sheets = []
         for file in files:
             try:
-                sheets += [FileSheet(file, member, self.options) for member in self.members(file)]
+                sheets += self.sheets_of(file)
             except Malformed as error:
                 yield Parked(file, str(error))
         return sheets

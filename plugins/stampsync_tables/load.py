@@ -19,6 +19,7 @@ from stampsync_tables.database import (
     sqlite_path,
 )
 from stampsync_tables.files import Faults, Files, FileSheet, by_file, files_of, park, usual_first
+from stampsync_tables.last_load import LastLoad
 from stampsync_tables.options import LoadOptions
 from stampsync_tables.routing import Router, described
 from stampsync_tables.table import Table
@@ -54,7 +55,7 @@ def load(job: Job, options: LoadOptions, folder: Path) -> Iterator[Done | Parked
                 sqlite_file.mark(database)
             loader = Loader(database, job, options, files)
             try:
-                yield from loader.replace_tables() if options.replace == "table" else loader.load_new_files()
+                yield from loader.load()
             except Exception:
                 yield from loader.result()  # what was committed before the fault is still done
                 raise
@@ -84,6 +85,24 @@ class Loader:
         self.router = Router(database, job, options, files)
         self.done: list[Delivered] = []
         self.rows = 0
+        self._last_files: dict[str, Delivered] = {}
+
+    def load(self) -> Iterator[Parked]:
+        job, new = self.job, [file for file in self.job.files if file.new]
+        last: LastLoad | None = job.memo.pop("last", None) if job.memo else None
+        if last and not last.still_holds(self.router):
+            last = None
+        self._last_files = last.last_files if last else {}
+        has_only_grown = last and last.files == len(job.files) - len(new)
+        if self.options.replace != "table":
+            yield from self._load_new_files(new if last else job.files)
+        elif not (has_only_grown and self.options.snapshot == "date" and self._add_to_snapshot(new)):
+            self._last_files = {}  # A table whose files are all parked keeps rows that no file may join.
+            yield from self._replace_tables()
+        if job.memo is not None:
+            self._last_files |= {one.target.full_name: file for file in self.done for one in self.router.of_file(file)}
+            files = len(job.files) - len(new) + sum(file.new for file in self.done)
+            job.memo["last"] = LastLoad.take(self.router, self._last_files, files)
 
     def result(self) -> Iterator[Done]:
         if self.done:
@@ -93,7 +112,7 @@ class Loader:
     def forgotten(self) -> list[Delivered]:
         """The files that a table should hold, and does not."""
         keys = set()
-        for table, files in self._route()[0].items():
+        for table, files in self._route(self.job.files)[0].items():
             with self.database.transaction(described([table])):
                 lacking = table.lacking(files)
                 if self.options.replace != "table" and table.may_hold_rows_of_others():  # as after `adopt --done`
@@ -101,9 +120,9 @@ class Loader:
                 keys |= {file.key for file in lacking}
         return [file for file in self.job.files if file.key in keys]
 
-    def load_new_files(self) -> Iterator[Parked]:
+    def _load_new_files(self, files: Sequence[Delivered]) -> Iterator[Parked]:
         """Small files share a transaction, as committing one can take longer than loading it."""
-        due = yield from self._due()
+        due = yield from self._due(files)
         waiting = []
         for sheets in by_file(usual_first((yield from self._open(due)))):
             if faults := self.router.fit(sheets):
@@ -122,9 +141,34 @@ class Loader:
             for sheets in group:
                 yield from self._load_alone(sheets)
 
-    def replace_tables(self) -> Iterator[Parked]:
+    def _add_to_snapshot(self, new: Sequence[Delivered]) -> bool:
+        """Give False, having changed nothing, unless the new files simply join the others."""
+        with contextlib.suppress(Malformed, Refused):
+            sheets = [sheet for file in new for sheet in self.files.sheets_of(file)]
+            by_table = self.router.sort(sheets)
+            if any(table.target.lacks(sheet) for table, some in by_table.items() for sheet in some):
+                return False
+            if self.router.fit(sheets):
+                return False
+            self._keep_private(sheets)
+            with self.database.suspecting_the_file(), self.database.transaction(described(by_table)):
+                # Within the transaction, as another feed's snapshot may have come since.
+                if not all(map(self._has_last_file, by_table)):
+                    return False
+                for table, some in by_table.items():
+                    table.records.write(files_of(some))
+                rows = sum(table.insert(some, {}) for table, some in by_table.items())
+            self.rows, self.done = rows, list(new)
+            return True
+        return False
+
+    def _has_last_file(self, table: Table) -> bool:
+        last, records = self._last_files.get(table.target.full_name), table.records
+        return last is not None and records.find([last])[last.key].get(records.id_of(last)) == records.wanted(last)
+
+    def _replace_tables(self) -> Iterator[Parked]:
         """One transaction for the whole snapshot, so that nobody sees a table empty or half full."""
-        routes, unroutable = self._route()
+        routes, unroutable = self._route(self.job.files)
         yield from unroutable
         with self.database.transaction(described(routes)):
             current = {table for table in routes if not table.is_superseded()}
@@ -146,19 +190,20 @@ class Loader:
         self.done += files_of(fitting)
         yield from park(misfits, ())
 
-    def _route(self) -> tuple[dict[Table, list[Delivered]], list[Parked]]:
+    def _route(self, files: Sequence[Delivered]) -> tuple[dict[Table, list[Delivered]], list[Parked]]:
         routes: dict[Table, list[Delivered]] = {}
         unroutable = []
-        for file in self.job.files:
+        for file in files:
             try:
                 for table in self.router.of_file(file):
                     routes.setdefault(table, []).append(file)
+                    self._last_files.setdefault(table.target.full_name, file)
             except Malformed as error:
                 unroutable.append(Parked(file, str(error)))
         return routes, unroutable
 
-    def _due(self) -> Generator[Parked, None, list[Delivered]]:
-        routes, unroutable = self._route()
+    def _due(self, offered: Sequence[Delivered]) -> Generator[Parked, None, list[Delivered]]:
+        routes, unroutable = self._route(offered)
         # One that was loaded, and has left the archive since, keeps its rows.
         parked, keys = {one.file.key: one for one in unroutable if one.file.new}, set()
         for table, files in routes.items():
@@ -171,15 +216,18 @@ class Loader:
                     parked |= {file.key: Parked(file, reason) for file in due if file.adopted and file.new}
                     due = [file for file in due if not file.adopted]
             keys |= {file.key for file in due}
-        self.done += [file for file in self.job.files if file.new and file.key not in keys and file.key not in parked]
+        self.done += [file for file in offered if file.new and file.key not in keys and file.key not in parked]
         yield from parked.values()
-        return [file for file in self.job.files if file.key in keys and file.key not in parked]
+        return [file for file in offered if file.key in keys and file.key not in parked]
 
     def _open(self, files: Sequence[Delivered]) -> Generator[Parked, None, list[FileSheet]]:
         sheets = yield from self.files.sheets(files)
+        self._keep_private(sheets)
+        return sheets
+
+    def _keep_private(self, sheets: Sequence[FileSheet]) -> None:
         if sheets and (path := sqlite_path(self.database.url)):
             sqlite_file.restrict(self.database, path, self.files.stats(files_of(sheets)))
-        return sheets
 
     def _load_alone(self, sheets: Sequence[FileSheet]) -> Generator[Parked, None, bool]:
         faults: Faults = {}

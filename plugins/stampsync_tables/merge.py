@@ -1,76 +1,73 @@
-"""The merge step: one file from all of a date's files, rebuilt whole each time."""
+"""The merge step: one file from all of a date's files, replaced whole each time."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+import contextlib
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any, BinaryIO
 
-import pyarrow as pa
-
-from stampsync.plugin import Done, Job, Parked, StampsyncError, explain, printable
-from stampsync_tables.blocks import Block
-from stampsync_tables.files import Faults, Files, FileSheet, files_of, mismatch, park, usual_first
+from stampsync.plugin import Delivered, Done, Job, Parked, StampsyncError, explain, printable
+from stampsync_tables.files import Faults, Files, FileSheet, by_file, files_of, mismatch, park, usual_first
+from stampsync_tables.formats import Csv, Format, Parquet
 from stampsync_tables.options import MergeOptions, fold
-from stampsync_tables.output import Draft, Output
-from stampsync_tables.pipeline import Data, Piece, convert_all
+from stampsync_tables.output import Draft, Output, short_hash
+from stampsync_tables.parts import Part, Parts
+from stampsync_tables.pipeline import convert_all
 from stampsync_tables.sheets import Sheet, declared
 from stampsync_tables.text import Malformed
-from stampsync_tables.values import DIGITS, PLACES, Column
-from stampsync_tables.writing import csv_line
-
-ROW_GROUP_SIZE = 16 << 20
-ARROW_TYPES = {
-    "text": pa.string(),
-    "integer": pa.int64(),
-    "decimal": pa.decimal128(DIGITS, PLACES),
-    "float": pa.float64(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
-}
+from stampsync_tables.values import Column
 
 
 def merge(job: Job, options: MergeOptions, output: Output) -> Iterator[Done | Parked]:
     if output.holds_later_date():
         yield Done(job.files, output.location, 0, 0)
         return
-    with Files(options) as files:
-        sheets = yield from files.sheets(job.files)
+    with Files(options) as files, Parts(job, options, output) as parts:
+        sheets = yield from files.sheets(parts.to_open)
         try:
-            yield from _rebuild(output, sheets, files, options)
+            yield from _rebuild(output, sheets, files, parts, options)
         except OSError as error:
             raise StampsyncError(
                 f"cannot merge into {output.location}: {error.filename or ''} {explain(error)}"
             ) from error
 
 
-def _rebuild(output: Output, sheets: list[FileSheet], files: Files, options: MergeOptions) -> Iterator[Done | Parked]:
+def _rebuild(
+    output: Output, sheets: list[FileSheet], files: Files, parts: Parts, options: MergeOptions
+) -> Iterator[Done | Parked]:
     """A bad file may have shaped the header and left rows behind, so finding any means starting again."""
-    write = _write_parquet if output.location.lower().endswith(".parquet") else _write_csv
-    while sheets:
-        model = usual_first(sheets)[0]
-        odd = {} if options.union else _unlike(model, sheets)
+    while True:
+        odd = _unlike(usual_first(sheets)[0], sheets) if sheets and not options.union else {}
         odd_files = {sheet.file.key for sheet in odd}
-        if model.file.key in odd_files:  # its own members disagree
+        fitting = [sheet for sheet in sheets if sheet.file.key not in odd_files]
+        if not parts.still_fit(fitting, layout := _layout(fitting, options)):
+            others = yield from files.sheets(parts.read_all())
+            sheets = sorted(sheets + others, key=lambda sheet: sheet.file.key)
+            continue
+        if not sheets:
+            return
+        if odd and (model := usual_first(sheets)[0]).file.key in odd_files:  # its own members disagree
             sheets = yield from park({sheet: odd[sheet] for sheet in odd if sheet.file is model.file}, sheets)
             continue
-        fitting = [sheet for sheet in sheets if sheet.file.key not in odd_files]
-        layout = _layout(fitting, options)
         faults: Faults = {}
         for sheet in fitting:
             try:
                 sheet.lay_out(layout)
             except Malformed as error:
                 faults[sheet] = error
-        usable = [sheet for sheet in fitting if sheet not in faults]
-        write_all = partial(write, sheets=usable, columns=list(layout.values()), faults=faults)
-        with output.draft(_mode(files.stats(files_of(fitting)))) as draft:
-            rows = write_all(draft)
+        form = (Parquet if output.location.lower().endswith(".parquet") else Csv)(layout.values())
+        modes = {file.key: _mode(files, file) for file in files_of(fitting)}
+        written = {some[0].file.key: Part(_kind(some, modes)) for some in by_file(fitting)}
+        plan = parts.plan(sheet for sheet in fitting if sheet not in faults)
+        write = partial(_write, form, plan, parts.present, faults)
+        with output.draft(reduce(operator.and_, modes.values()) | 0o600) as draft:
+            write(written, draft)
             if not faults:
-                output.publish(draft, write_all)
+                output.publish(draft, partial(write, {}))
         if not faults:
+            rows = parts.save(layout, written, draft.hash.hexdigest())
             yield from park(odd, ())
-            yield Done(files_of(fitting), output.location, rows, rows)
+            yield Done(parts.merged(written), output.location, rows, rows)
             return
         sheets = yield from park(faults, sheets)
 
@@ -89,51 +86,38 @@ def _layout(sheets: Sequence[Sheet], options: MergeOptions) -> dict[str, Column]
     return {fold(name): declared(name, options) for name in (*names.values(), *options.add)}
 
 
-def _mode(stats: Iterable[os.stat_result]) -> int:
+def _mode(files: Files, file: Delivered) -> int:
     """Nobody may read the merge who may not read each of its files."""
-    mode = 0o666
-    for stat in stats:
-        mode &= stat.st_mode
-    return mode | 0o600
+    return next((stat.st_mode & 0o666 for stat in files.stats([file])), 0o666)
 
 
-def _pieces(
-    sheets: Sequence[FileSheet], convert: Callable[[Sheet, Block], Piece[Data]], faults: Faults
-) -> Iterator[Piece[Data]]:
-    """After a fault nothing more is given, but reading goes on, so that one more attempt is enough."""
-    for sheet, pieces in convert_all(sheets, convert):
-        try:
-            yield from (piece for piece in pieces if not faults)
-        except Malformed as error:
-            faults[sheet] = error
+def _kind(sheets: Sequence[FileSheet], modes: Mapping[str, int]) -> str:
+    return short_hash(f"{[sheet.names for sheet in sheets]} {modes[sheets[0].file.key]}")
 
 
-def _write_csv(draft: Draft, sheets: Sequence[FileSheet], columns: list[Column], faults: Faults) -> int:
-    draft.write(csv_line(column.name for column in columns))
-    total = 0
-    for rows, text in _pieces(sheets, Sheet.csv, faults):
-        draft.write(text)
-        total += rows
-    return total
+def _write(
+    form: Format,
+    plan: Sequence[range | FileSheet],
+    present: BinaryIO | None,
+    faults: Faults,
+    written: Mapping[str, Part],
+    draft: Draft,
+) -> None:
+    """After a fault nothing more is written, but reading goes on, so that one more attempt is enough."""
 
+    def data() -> Iterator[Any]:
+        for one in plan:
+            if isinstance(one, range):
+                yield from form.copy(present, one) if present and not faults else ()
+                continue
+            part = written.get(one.file.key) or Part("")
+            try:
+                for rows, piece in next(converted)[1]:
+                    part.rows, part.length = part.rows + rows, part.length + len(piece)
+                    yield from () if faults else [piece]
+            except Malformed as error:
+                faults[one] = error
 
-def _write_parquet(draft: Draft, sheets: Sequence[FileSheet], columns: list[Column], faults: Faults) -> int:
-    import pyarrow.parquet
-
-    schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
-
-    def convert(sheet: Sheet, block: Block) -> Piece[pa.RecordBatch]:
-        rows, arrays = sheet.columns(block)
-        arrays += [pa.repeat(pa.scalar(value, pa.string()), rows) for value in sheet.constants]
-        return rows, pa.record_batch(arrays, schema.names).cast(schema)
-
-    total, size, group = 0, 0, []
-    with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
-        for rows, batch in _pieces(sheets, convert, faults):
-            group.append(batch)
-            total, size = total + rows, size + batch.nbytes
-            if size > ROW_GROUP_SIZE:
-                writer.write_table(pa.Table.from_batches(group))
-                size, group = 0, []
-        writer.write_table(pa.Table.from_batches(group, schema))
-    return total
+    sheets = [one for one in plan if not isinstance(one, range)]
+    with contextlib.closing(convert_all(sheets, form.convert)) as converted:
+        form.write(draft, data())

@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import xxhash
@@ -53,9 +53,11 @@ class _DraftOnDisk(Draft):
 
 
 class Output(ABC):
+    can_be_opened = False
+
     def __init__(self, location: str, name: str, job: Job) -> None:
         """Its note is kept under `name`."""
-        self.location, self.job, self._key = location, job, _short_hash(name)
+        self.location, self.job, self._key = location, job, short_hash(name)
         self._note = self._read_note()
 
     def holds_later_date(self) -> bool:
@@ -74,6 +76,9 @@ class Output(ABC):
             raise StampsyncError(f"{self.location} is not as stampsync wrote it, so it was left; move it")
         self._unlink()
         return True
+
+    def open_if_it_has(self, hashed: str) -> contextlib.AbstractContextManager[BinaryIO | None]:
+        return contextlib.nullcontext()
 
     @abstractmethod
     def draft(self, mode: int) -> contextlib.AbstractContextManager[Draft]: ...
@@ -113,10 +118,19 @@ class Output(ABC):
 
 
 class LocalOutput(Output):
+    can_be_opened = True
+
     def __init__(self, folder: Path, to: str, job: Job) -> None:
         self.path = folder / Path(to).expanduser()
         # Relative, so that the note still applies when the config, state and outputs move together.
         super().__init__(str(self.path), os.path.relpath(self.path, folder), job)
+
+    def open_if_it_has(self, hashed: str) -> contextlib.AbstractContextManager[BinaryIO | None]:
+        """`publish` finds an edit that is made after this."""
+        with contextlib.suppress(OSError):
+            if self._present_hash() == hashed:
+                return self.path.open("rb")
+        return contextlib.nullcontext()
 
     @contextlib.contextmanager
     def draft(self, mode: int) -> Iterator[Draft]:
@@ -158,7 +172,7 @@ class LocalOutput(Output):
 
     def _draft_path(self, feed: str) -> Path:
         """The same name on every run, so that the next one clears what a crash left."""
-        return self.path.with_name(f".stampsync-merge-{_short_hash(f'{self.path.name} {feed}')}")
+        return self.path.with_name(f".stampsync-merge-{short_hash(f'{self.path.name} {feed}')}")
 
     def _present_hash(self) -> str | None:
         if not os.path.lexists(self.path):
@@ -176,5 +190,5 @@ def _decoded(read: Callable[[], bytes | str]) -> Note | None:
         return None
 
 
-def _short_hash(text: str) -> str:
+def short_hash(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(os.fsencode(text))

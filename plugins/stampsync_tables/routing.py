@@ -22,15 +22,26 @@ class Router:
         self._tables: dict[str, Table] = {}
         self._new_columns: list[tuple[Table, list[Column]]] = []
 
+    def named(self, name: str) -> Table:
+        if name not in self._tables:
+            try:
+                with self.database.transaction(f"table {name}"):
+                    self._tables[name] = Table(self.database, name, self.job, self.options)
+            except Unfit as error:
+                if not self._names.fields:
+                    raise
+                raise Malformed(str(error)) from None  # the files of other tables go on
+        return self._tables[name]
+
     def of_file(self, file: Delivered) -> list[Table]:
         by_member = "member" in self._names.fields and "member" not in file.values
         names = [
             self._names.name(file.values, member) for member in (self.files.members(file) if by_member else [None])
         ]
-        return [self._named(name) for name in dict.fromkeys(names)]
+        return [self.named(name) for name in dict.fromkeys(names)]
 
     def of_sheet(self, sheet: FileSheet) -> Table:
-        return self._named(self._names.name(sheet.file.values, sheet.member))
+        return self.named(self._names.name(sheet.file.values, sheet.member))
 
     def sort(self, sheets: Iterable[FileSheet]) -> dict[Table, list[FileSheet]]:
         """In order of name, so that two runs take their locks in the same order."""
@@ -86,23 +97,12 @@ class Router:
         """Give the tables that lost rows. A zip's members can no longer be listed, so the records must say which."""
         changed = []
         for file in files:
-            table = self._named(self._names.name({"member": "withdrawn", **file.values}))
+            table = self.named(self._names.name({"member": "withdrawn", **file.values}))
             with self.database.transaction(described([table])):
                 others = {name for _, name, _ in table.records.elsewhere([file])} if self._names.fields else ()
                 tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]
                 changed += [one for one in tables if one.withdraw(file, files)]
         return list({table.target.full_name: table for table in changed}.values())
-
-    def _named(self, name: str) -> Table:
-        if name not in self._tables:
-            try:
-                with self.database.transaction(f"table {name}"):
-                    self._tables[name] = Table(self.database, name, self.job, self.options)
-            except Unfit as error:
-                if not self._names.fields:
-                    raise
-                raise Malformed(str(error)) from None  # the files of other tables go on
-        return self._tables[name]
 
     def _extend(self, table: Table, sheet: FileSheet, lacking: list[Column]) -> None:
         """A file must prove readable before its header may shape the table."""

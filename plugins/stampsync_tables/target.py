@@ -65,6 +65,9 @@ class Target:
         query = sa.select(sa.literal(1)).select_from(table).limit(1)
         return self.connection.scalar(query.where(table.c[0].is_(None)) if only_of_others else query) is not None
 
+    def count_rows(self) -> int | None:
+        return self.connection.scalar(sa.select(sa.func.count()).select_from(self.table([])))
+
     def require_bookkeeping(self) -> None:
         if self.columns and self.options.replace == "file" and FILE_KEY not in self.columns:
             raise Unfit(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct, field
 
@@ -45,6 +45,8 @@ class Delivered(Struct, frozen=True):
     replaces: Collection[str] = ()
     """Other keys that its earlier versions went by."""
     decrypter: Decrypter | None = None
+    stamp: int | None = None
+    """It differs once the archive's copy, its `values` or the keys do. With None, nobody can tell."""
 
     def contents(self, fetched: Path, members: Collection[str] = ()) -> AbstractContextManager[list["Member"]]:
         """Open what `fetch` gave, decrypted and unpacked. Raise `Unreadable` before any byte of a bad message."""
@@ -95,6 +97,9 @@ class Job(Struct, frozen=True):
     """Begins writing to a store, and closes it afterwards."""
     held: set[str] = set()
     """Shared by the step's jobs of one turn, which come oldest first: outputs that an earlier file still waits for."""
+    memo: dict[str, Any] | None = None
+    """What the step left here in its last job for this date. Only a watcher has one, and it empties it after ten
+    minutes, after a failure, and when anything has happened to the date's files but deliveries."""
 
     def is_behind(self, other: dt.date) -> bool:
         """For an output that holds only the newest date: tell whether `other` is newer than this one."""
