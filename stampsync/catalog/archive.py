@@ -47,15 +47,16 @@ class _Place:
 
 
 class ArchiveWalk:
-    """`others` are locations of ours that may lie inside the archive."""
+    """`others` are locations of ours that may lie inside the archive. `on_list` hears of each folder beforehand."""
 
-    def __init__(self, feed: Feed, others: Collection[str]) -> None:
-        self._feed, self._store, self._others = feed, feed.destination, others
+    def __init__(self, feed: Feed, others: Collection[str], on_list: Callable[[str], None] | None = None) -> None:
+        self._feed, self._store, self._others, self._on_list = feed, feed.destination, others, on_list
         self.unreadable: dict[str, str] = {}
 
-    def of_dates(self, dates: Collection[dt.date]) -> Iterator[Entry]:
+    def of_dates(self, dates: Collection[dt.date], only_in: Collection[str] = ()) -> Iterator[Entry]:
+        """`only_in` has folders that have appeared in those of an earlier walk."""
         places = [_Place(self._feed, date) for date in dates]
-        tops = sorted({place.top for place in places})
+        tops = [] if only_in else sorted({place.top for place in places})
         named = {*dates, *(date - self._feed.calendar.date_offset for date in dates)}
 
         def enter(folder: str) -> bool:
@@ -71,6 +72,7 @@ class ArchiveWalk:
             tops.extend(join(folder, below) for below in near if below)
             return "" in near
 
+        tops.extend([folder for folder in only_in if self._is_not_ours(folder) and enter(folder)])
         wanted = {f"date={date}" for date in dates}
         return self._walk(tops, enter, lambda name: name in wanted or not _DATE_FOLDER.fullmatch(name))
 
@@ -81,15 +83,20 @@ class ArchiveWalk:
         self, tops: Iterable[str], enter: Callable[[str], bool], wanted: Callable[[str], bool]
     ) -> Iterator[Entry]:
         store = self._store
-        scan = Scan(
-            store,
-            lambda folder: located(store, folder) not in self._others and enter(folder),
+
+        def list_folder(folder: str) -> Iterable[Entry]:
+            if self._on_list:
+                self._on_list(folder)
             # Each sender's folder has years of date folders, and a look at each would cost more than all the rest.
-            (lambda folder: store.list(folder, wanted)) if type(store) is LocalStore else None,
-        )
+            return store.list(folder, wanted) if type(store) is LocalStore else store.list(folder)
+
+        scan = Scan(store, lambda folder: self._is_not_ours(folder) and enter(folder), list_folder)
         for top in tops:
             yield from (entry for entry in scan.under(top) if entry.kind == "file")
         self.unreadable = scan.unreadable
+
+    def _is_not_ours(self, folder: str) -> bool:
+        return located(self._store, folder) not in self._others
 
 
 _DATE_FOLDER = re.compile(r"date=\d{4}-\d\d-\d\d")

@@ -2,8 +2,8 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import Literal
 
@@ -16,6 +16,7 @@ from stampsync.catalog.files import File, current_files
 from stampsync.catalog.identity import follow_moved_archives, open_earlier, routes_of
 from stampsync.catalog.locations import located
 from stampsync.catalog.reachable import require_mounted
+from stampsync.catalog.recorded import DATES_KEPT, RecordedDay
 from stampsync.catalog.scan import in_chunks
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
@@ -40,6 +41,12 @@ class Day(Struct):
     """Why the comparison could not be made."""
     doubt: str | None = None
     """Why a file that was not counted may belong to it."""
+    listed: Mapping[str, Entry] = {}
+    """By path: what the archive was found to hold, perhaps of other dates too."""
+
+    def having(self, files: list[File], lost: Collection[int]) -> "Day":
+        marked = [replace(file, is_lost=True) if file.current.id in lost else file for file in files] if lost else files
+        return replace(self, files=marked)
 
     @property
     def arrived(self) -> list[File]:
@@ -62,7 +69,7 @@ class Day(Struct):
     def require_whole(self) -> None:
         """What is made from all of a date's files must not be made from some."""
         self.require_readable()
-        if any(file.is_pruned for file in self.files):
+        if "pruned" in [file.current.gone for file in self.files]:
             raise StampsyncError("some of the date's files were pruned, so what was made from them is kept as it is")
         if self.doubt:
             raise StampsyncError(f"the date's files are in doubt: {self.doubt}")
@@ -74,6 +81,7 @@ class Catalog:
     def __init__(self, config: Config, ledger: Ledger, feed: Feed, clock: Callable[[], float]) -> None:
         self._config, self._ledger, self.feed, self._clock = config, ledger, feed, clock
         self._pretended: dict[str, list[Recorded]] = {}
+        self._by_identity: dict[dt.date, tuple[RecordedDay, dict[Hashable, File]]] = {}
         self._stores = {target.location: target for target in (feed.withdrawn_to, feed.destination)}
         self._read_routes()
 
@@ -124,8 +132,28 @@ class Catalog:
         """List a date's files by the ledger alone."""
         return self._files(self._rows(date))
 
+    def recorded_day(self, date: dt.date) -> RecordedDay:
+        def basis() -> object:
+            gone = [(row.id, row.gone) for row in self._ledger.files.gone(self.routes, date)]
+            return self.routes, self.feed.roster, gone
+
+        return RecordedDay(self.feed, partial(self._rows, date), basis)
+
+    def by_identity(self, date: dt.date) -> Mapping[Hashable, File]:
+        """Map each `same_file` key to the last of the date's recorded files that has it. Only a pass may ask."""
+        recorded, files = self._by_identity.pop(date, (None, {}))
+        if recorded is None or (changes := recorded.catch_up()) is None:
+            recorded, files = self.recorded_day(date), {}
+            changes = [(None, file) for file in recorded.files.in_order]
+        for old, new in changes:
+            identity = self.feed.same_file.key(new.current.name or "", new.fields)
+            if (other := files.get(identity, old)) is old or (other and other.key <= new.key):
+                files[identity] = new
+        self._by_identity = dict([*self._by_identity.items(), (date, (recorded, files))][-DATES_KEPT:])
+        return files
+
     def withdrawn(self, date: dt.date) -> list[Recorded]:
-        return self._ledger.files.archived(self.routes, date, only_moved=True)
+        return [row for row in self._ledger.files.gone(self.routes, date) if row.gone == "moved"]
 
     def mark_gone(self, row: Recorded, how: Literal["moved", "pruned"]) -> None:
         """Record that a copy is taken away. It is deleted after that, by this run or the next."""
@@ -153,15 +181,43 @@ class Catalog:
     def day(self, date: dt.date) -> Day:
         return next(self.days([date]))
 
-    def days(self, dates: Iterable[dt.date]) -> Iterator[Day]:
+    def days(self, dates: Iterable[dt.date], on_list: Callable[[str], None] | None = None) -> Iterator[Day]:
         """Compare each date's place in the archive with the ledger. Nothing is written."""
         for some in in_chunks(dates, _DATES_AT_ONCE):
             try:
-                yield from self._compare(some)
+                yield from self._compare(some, self.walk(on_list))
             except LedgerError:
                 raise
             except (StampsyncError, OSError) as error:
                 yield from (Day(date, self.recorded(date), unreadable=explain(error)) for date in some)
+
+    def walk(self, on_list: Callable[[str], None] | None = None) -> ArchiveWalk:
+        return ArchiveWalk(self.feed, self._config.places, on_list)
+
+    def require_mounted(self) -> None:
+        require_mounted(self._ledger, self.feed.destination)
+
+    def intended(self) -> set[str]:
+        """Give the paths in the archive that deliveries are about to take, or have just taken."""
+        routes = [route.id for route in self._ledger.routes.having("destination", self.feed.destination.location)]
+        return {arrival.path for _, arrivals in self._ledger.files.open_intents(routes) for arrival in arrivals}
+
+    def unrecorded(self, entries: list[Entry], dates: Collection[dt.date]) -> Iterator[Recorded | Doubt]:
+        """Trace those of the archive's files that are not on record, as another date's or another feed's either."""
+        adoption, store = self._adoption, self.feed.destination
+        routes = {route.id: route for route in self._ledger.routes.having("destination", store.location)}
+        for some in in_chunks(entries):
+            rows = self._ledger.files.named(routes, [name for entry in some for name in unversioned(entry.path)])
+            listed = {entry.path: entry for entry in some}
+            owners = {row.path: routes[row.route] for row in rows if _knows(row, listed)}
+            for entry in some:
+                owner = owners.get(entry.path)
+                if owner is None:
+                    yield from filter(None, [adoption.trace(entry, dates)])
+                elif self._has_left(owner) and isinstance(row := adoption.trace(entry, dates), Recorded):
+                    advice = f'if that is this feed, set formerly = "{owner.feed}"'
+                    reason = f"{located(store, entry.path)} came by feed '{owner.feed}', which has left the config"
+                    yield Doubt(dt.date.fromisoformat(row.date), f"{reason}; {advice}")
 
     def dates(self) -> list[dt.date]:
         """List every date that the ledger or the archive may have files for."""
@@ -171,7 +227,7 @@ class Catalog:
             dates.update(filter(None, [told := folder_date(folder)]))
             return told is None
 
-        traced = map(self._adoption.trace, ArchiveWalk(self.feed, self._config.places).everything(enter))
+        traced = map(self._adoption.trace, self.walk().everything(enter))
         dates |= {dt.date.fromisoformat(row.date) for row in traced if isinstance(row, Recorded)}
         return sorted(dates)
 
@@ -190,17 +246,13 @@ class Catalog:
                     self.mark_adopted_done(day.date)
                 elif self.feed.steps:
                     self._ledger.follow_ups.add(self.feed.name, "steps", [str(day.date)], self._ledger.files.last_id())
-        return self.refreshed(day)
+        lost = {file.current.id for file in day.files if file.is_lost}
+        return replace(day, unrecorded=[]).having(self.recorded(day.date), lost)
 
     def mark_adopted_done(self, date: dt.date) -> None:
         rows = [row.id for row in self._rows(date) if row.outcome == "adopted"]
         for step in self.feed.steps:
             self._ledger.steps.add(self.feed.name, step.key, date, rows, None)
-
-    def refreshed(self, day: Day) -> Day:
-        """Give a day as the ledger has it now, without listing the archive again."""
-        lost = {file.current.id for file in day.files if file.is_lost}
-        return _marking(replace(day, unrecorded=[]), self.recorded(day.date), lost)
 
     def with_checksum(self, row: Recorded) -> Recorded:
         return row if row.checksum else next(self._adoption.hashed([row]), row)
@@ -221,7 +273,7 @@ class Catalog:
         """By mtime, which only a local copy is sure to keep: the copies that may be older than the ledger."""
         copies = defaultdict(list)
         if self.feed.destination.local_path:
-            for entry in islice(ArchiveWalk(self.feed, self._config.places).everything(), _MOST_SEARCHED):
+            for entry in islice(self.walk().everything(), _MOST_SEARCHED):
                 if entry.modified_ns < self._began_ns:
                     copies[entry.modified_ns].append(entry)
         return copies
@@ -237,29 +289,27 @@ class Catalog:
     def _read_routes(self) -> None:
         self.routes = {route.id: route for route in routes_of(self._ledger, self.feed)}
 
-    def _rows(self, date: dt.date) -> list[Recorded]:
+    def _rows(self, date: dt.date, first: int = 0) -> list[Recorded]:
         rows = [row for some in self._pretended.values() for row in some if row.date == str(date)]
         pretended = [row for row in rows if row.outcome in ("delivered", "duplicate")]
-        return self._ledger.files.archived(self.routes, date) + pretended
+        return self._ledger.files.archived(self.routes, date, first) + pretended
 
     def _files(self, rows: Iterable[Recorded]) -> list[File]:
         return current_files(rows, self.feed.same_file, self.feed.selection)
 
-    def _compare(self, dates: list[dt.date]) -> list[Day]:
-        store, walk = self.feed.destination, ArchiveWalk(self.feed, self._config.places)
-        require_mounted(self._ledger, store)
+    def _compare(self, dates: list[dt.date], walk: ArchiveWalk) -> list[Day]:
+        store = self.feed.destination
+        self.require_mounted()
         listed = {entry.path: entry for entry in walk.of_dates(set(dates))}
         for folder, reason in walk.unreadable.items():
             raise Unreachable(f"{located(store, folder)} cannot be read: {reason}")
         # A delivery has an intent before it has a name, and a row before it loses the intent: so this order.
-        routes = self._ledger.routes.having("destination", store.location)
-        intents = self._ledger.files.open_intents([route.id for route in routes])
+        known = self.intended()
         rows, here = {date: self._rows(date) for date in dates}, set(self.routes_to(store))
-        known = {arrival.path for _, arrivals in intents for arrival in arrivals}
         known |= {row.path for some in rows.values() for row in some if row.route in here and _knows(row, listed)}
         found: dict[str, list[Recorded]] = defaultdict(list)
         doubts: dict[dt.date | None, str] = {}
-        for one in self._unrecorded([entry for path, entry in listed.items() if path not in known], dates):
+        for one in self.unrecorded([entry for path, entry in listed.items() if path not in known], dates):
             if isinstance(one, Doubt):
                 doubts.setdefault(one.date, one.reason)
             else:
@@ -267,47 +317,26 @@ class Catalog:
         days = []
         for date in dates:
             unrecorded = sorted(found[str(date)], key=lambda row: row.version)
-            day = Day(date, self._files(rows[date] + unrecorded), unrecorded, doubt=doubts.get(date, doubts.get(None)))
-            days.append(self._with_losses(day, listed, here))
+            files, doubt = self._files(rows[date] + unrecorded), doubts.get(date, doubts.get(None))
+            days.append(self._with_losses(Day(date, files, unrecorded, doubt=doubt, listed=listed), here))
         return days
-
-    def _unrecorded(self, entries: list[Entry], dates: Collection[dt.date]) -> Iterator[Recorded | Doubt]:
-        """These may still be another date's or another feed's."""
-        adoption, store = self._adoption, self.feed.destination
-        routes = {route.id: route for route in self._ledger.routes.having("destination", store.location)}
-        for some in in_chunks(entries):
-            rows = self._ledger.files.named(routes, [name for entry in some for name in unversioned(entry.path)])
-            listed = {entry.path: entry for entry in some}
-            owners = {row.path: routes[row.route] for row in rows if _knows(row, listed)}
-            for entry in some:
-                owner = owners.get(entry.path)
-                if owner is None:
-                    yield from filter(None, [adoption.trace(entry, dates)])
-                elif self._has_left(owner) and isinstance(row := adoption.trace(entry, dates), Recorded):
-                    advice = f'if that is this feed, set formerly = "{owner.feed}"'
-                    reason = f"{located(store, entry.path)} came by feed '{owner.feed}', which has left the config"
-                    yield Doubt(dt.date.fromisoformat(row.date), f"{reason}; {advice}")
 
     def _has_left(self, route: Route) -> bool:
         return route.id not in self.routes and not route.one_off and route.feed not in self._config.configured
 
-    def _with_losses(self, day: Day, listed: Collection[str], here: Collection[int]) -> Day:
+    def _with_losses(self, day: Day, here: Collection[int]) -> Day:
         """A file that was not listed may lie in an earlier archive, under an earlier layout, or have come since."""
         unseen = [
             row
             for file in day.files
-            if (row := file.current).id and not row.gone and not (row.route in here and row.path in listed)
+            if (row := file.current).id and not row.gone and not (row.route in here and row.path in day.listed)
         ]
         lost = {row.id: store for row in unseen if (store := self.store_of(row)).stat(row.path) is None}
         for store in set(lost.values()):
             if store.stat("") is None:
                 reason = f"{store.location} is unreachable: it had files of {day.date}, and the folder is not there"
                 return replace(day, unreadable=reason)
-        return _marking(day, day.files, lost)
-
-
-def _marking(day: Day, files: list[File], lost: Collection[int]) -> Day:
-    return replace(day, files=[replace(file, is_lost=True) if file.current.id in lost else file for file in files])
+        return day.having(day.files, lost)
 
 
 def _knows(row: Recorded, listed: dict[str, Entry]) -> bool:

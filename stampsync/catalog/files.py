@@ -1,11 +1,16 @@
 """From a date's rows to its current files."""
 
-from collections.abc import Hashable, Iterable
+from bisect import bisect_left, insort
+from collections.abc import Collection, Hashable, Iterable
 from functools import lru_cache
+from operator import attrgetter
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stampsync.ledger.arrivals import Recorded, unpack_fields
+from stampsync.plugin import Delivered
 from stampsync.rules.names import unversioned, versioned
 from stampsync.rules.same_file import SameFile
 from stampsync.rules.selection import Selection
@@ -37,22 +42,64 @@ class File(Struct, gc=False):
         return {name for row in self.versions for name in (row.name or "", *unversioned(row.path))} - {self.key}
 
 
-def current_files(rows: Iterable[Recorded], same_file: SameFile, selection: Selection) -> list[File]:
-    """`rows` are one date's, in the order in which they were recorded. The files are in order of key."""
-    files: dict[Hashable, File] = {}
-    keys: dict[str, str] = {}
-    for row in (row for row in rows if row.gone != "moved"):
-        key, fields = row.path if same_file.adds else row.name or "", fields_of(row, selection)
-        if same_file.adds:  # What a writer added after delivery is in one file with what came before.
-            key = keys[row.path] = keys.get(versioned(row.name or "", row.grew_from), key) if row.grew_from else key
-        identity = key if same_file.adds else same_file.key(key, fields)
-        if (file := files.get(identity)) is None:
-            files[identity] = File(key, fields, row, [row])
-        elif _replaces(row, file.current):
-            files[identity] = File(key, fields, row, [*file.versions, row])
-        else:
+Keyed = TypeVar("Keyed", File, Delivered)
+_key = attrgetter("key")
+Change = tuple[File | None, File]
+"""A file as it was, if it was there, and as it is."""
+
+
+class CurrentFiles:
+    def __init__(self, same_file: SameFile, selection: Selection) -> None:
+        self._same_file, self._selection = same_file, selection
+        self._files: dict[Hashable, File] = {}
+        self._keys: dict[str, str] = {}
+        self.in_order: list[File] = []
+        """Of key."""
+
+    def add(self, rows: Iterable[Recorded]) -> list[Change]:
+        """`rows` are one date's, in the order in which they were recorded."""
+        same_file, files, keys = self._same_file, self._files, self._keys
+        before: dict[Hashable, File | None] = {}
+        for row in (row for row in rows if row.gone != "moved"):
+            key, fields = row.path if same_file.adds else row.name or "", fields_of(row, self._selection)
+            if same_file.adds:  # What a writer added after delivery is in one file with what came before.
+                key = keys.get(versioned(row.name or "", row.grew_from), key) if row.grew_from else key
+                keys[row.path] = key
+            identity = key if same_file.adds else same_file.key(key, fields)
+            file = files.get(identity)
+            if before.setdefault(identity, file) is file:  # Whoever has the file as it was must not see it change.
+                file = files[identity] = (
+                    replace(file, versions=[*file.versions]) if file else File(key, fields, row, [])
+                )
+            assert file is not None
+            if file.versions and _replaces(row, file.current):
+                file.key, file.fields, file.current = key, fields, row
             file.versions.append(row)
-    return sorted(files.values(), key=lambda file: file.key)
+        changes = [(old, files[identity]) for identity, old in before.items()]
+        rearrange(self.in_order, [old for old, _ in changes if old], [new for _, new in changes])
+        return changes
+
+
+def current_files(rows: Iterable[Recorded], same_file: SameFile, selection: Selection) -> list[File]:
+    files = CurrentFiles(same_file, selection)
+    files.add(rows)
+    return files.in_order
+
+
+def place_of(file: Keyed, in_order: list[Keyed]) -> int:
+    return in_order.index(file, bisect_left(in_order, file.key, key=_key))
+
+
+def rearrange(in_order: list[Keyed], gone: Iterable[Keyed], new: Collection[Keyed]) -> None:
+    """Keep a list in order of key. To sort it takes a look at each file, which a few new ones are not worth."""
+    for file in gone:
+        del in_order[place_of(file, in_order)]
+    if len(new) > 100:
+        in_order += new
+        in_order.sort(key=_key)
+    else:
+        for file in new:
+            insort(in_order, file, key=_key)
 
 
 def fields_of(row: Recorded, selection: Selection) -> dict[str, str]:

@@ -44,6 +44,12 @@ class StepResults:
         sql = "SELECT file, parked FROM step_results WHERE feed = ? AND step = ? AND date = ?"
         return dict(self._db.rows(sql, feed, step, str(date)))
 
+    def tally(self, feed: str, step: str, date: dt.date) -> tuple[int, ...]:
+        """Give the number of results, the sum of their files, and the sum of those that are parked."""
+        sql = """SELECT count(*), sum(file), sum(CASE WHEN parked IS NOT NULL THEN file END)
+                 FROM step_results WHERE feed = ? AND step = ? AND date = ?"""
+        return tuple(int(number or 0) for number in self._db.rows(sql, feed, step, str(date))[0])
+
     def add(self, feed: str, step: str, date: dt.date, files: Iterable[int], parked: str | None) -> None:
         rows = [(feed, step, str(date), file, parked) for file in files]
         self._db.replace("step_results", 4, rows)

@@ -78,6 +78,10 @@ class Rosters:
         rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))
         return {_key(key) for (key,) in rows}
 
+    def missing_among(self, feed: str, date: dt.date, keys: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
+        sql = "SELECT key FROM missing WHERE feed = ? AND date = ? AND key IN (...)"
+        return {_key(key) for (key,) in self._db.rows_among(sql, feed, str(date), among=[*map("/".join, keys)])}
+
     def forget_reports_after(self, feed: str, time: float, today: dt.date) -> set[dt.date]:
         """Drop what a run with a fast clock reported missing. Give its dates."""
         where, values = "WHERE feed = ? AND (time > ? OR date > ?)", (feed, time, str(today))

@@ -65,6 +65,7 @@ CREATE INDEX files_by_mtime ON files (modified_ns, source) WHERE outcome IN ('de
 CREATE INDEX files_adopted ON files (modified_ns) WHERE outcome = 'adopted';
 CREATE INDEX files_repeated ON files (came_for) WHERE came_for IS NOT NULL;
 CREATE INDEX files_taken ON files (taken_from) WHERE taken_from IS NOT NULL;
+CREATE INDEX files_gone ON files (route, date) WHERE gone IS NOT NULL;
 
 -- Which version of a marker or checksum file let which file go.
 CREATE TABLE sidecar_uses (

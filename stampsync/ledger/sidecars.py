@@ -31,11 +31,15 @@ class SidecarUses:
         first_use = min((used for _, _, used in rows if used is not None), default=None)
         return {source: identity for source, identity, _ in rows}, first_use
 
-    def all(self, route: int) -> dict[str, set[str]]:
+    def all(self, route: int, among: Sequence[str] | None = None) -> dict[str, set[str]]:
         """Map each sidecar on record to those of its versions that were used."""
         sql = "SELECT DISTINCT sidecar, sidecar_version, used_ns IS NOT NULL FROM sidecar_uses WHERE route = ?"
         found: dict[str, set[str]] = {}
-        for sidecar, version, used in self._db.rows(sql, route):
+        if among is None:
+            rows = self._db.rows(sql, route)
+        else:
+            rows = self._db.rows_among(f"{sql} AND sidecar IN (...)", route, among=among)
+        for sidecar, version, used in rows:
             found.setdefault(sidecar, set()).update([version] if used else [])
         return found
 

@@ -1,9 +1,10 @@
-"""One inotify instance for the whole process: Linux gives a user only 128 by default.
+"""An inotify instance that all feeds share: Linux gives a user only 128 by default.
 
 watchdog's observer is not used. It holds all later events for half a second when a file is renamed to an
 unwatched place, as each of our claims is, and it would put a watch on each of our hidden folders.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -34,6 +35,10 @@ class Inotify:
         self._listeners: dict[int, set[Listener]] = {}
         self._fd = self._wake = -1
 
+    @property
+    def count(self) -> int:
+        return len(self._listeners)
+
     def add(self, folder: bytes, mask: int, listener: Listener) -> int:
         """Give the folder's watch number, or raise OSError."""
         with self._lock:
@@ -62,26 +67,35 @@ class Inotify:
         if (fd := inotify_init()) < 0:
             raise OSError(ctypes.get_errno(), "there are more watchers than fs.inotify.max_user_instances allows")
         os.set_inheritable(fd, False)
-        woken, self._wake = os.pipe()
         self._fd = fd
-        threading.Thread(target=self._read, args=(fd, woken), name="stampsync-inotify", daemon=True).start()
+        self._begin_reading()
 
     def _close_if_idle(self) -> None:
-        """The reader closes its own descriptor: closed under it, the number could become another file's."""
         if not self._listeners:
-            os.close(self._wake)
+            self._end_reading()
             self._fd = -1
+
+    def _begin_reading(self) -> None:
+        woken, self._wake = os.pipe()
+        threading.Thread(target=self._read, args=(self._fd, woken), name="stampsync-inotify", daemon=True).start()
+
+    def _end_reading(self) -> None:
+        """The reader closes its own descriptor: closed under it, the number could become another file's."""
+        os.close(self._wake)
 
     def _read(self, fd: int, woken: int) -> None:
         ready = select.poll()
         ready.register(fd, select.POLLIN)
         ready.register(woken, select.POLLIN)
         while woken not in dict(ready.poll()):
-            for event in _parse(os.read(fd, 1 << 16)):
-                for listener in self._listeners_of(fd, event):
-                    listener(event)
+            self._hand_out(fd)
         os.close(fd)
         os.close(woken)
+
+    def _hand_out(self, fd: int) -> None:
+        for event in _parse(os.read(fd, 1 << 16)):
+            for listener in self._listeners_of(fd, event):
+                listener(event)
 
     def _listeners_of(self, fd: int, event: InotifyEvent) -> set[Listener]:
         with self._lock:
@@ -90,6 +104,25 @@ class Inotify:
             if event.is_queue_overflow:
                 return set().union(*self._listeners.values())
             return set(self._listeners.get(event.wd, ()))
+
+
+class AskedInotify(Inotify):
+    """It has no thread, so whoever asks has heard of all that happened before. Hold `asking` for each call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.asking = threading.Lock()
+
+    def ask(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self._fd >= 0:
+                self._hand_out(self._fd)
+
+    def _begin_reading(self) -> None:
+        os.set_blocking(self._fd, False)
+
+    def _end_reading(self) -> None:
+        os.close(self._fd)
 
 
 def _parse(data: bytes) -> Iterator[InotifyEvent]:

@@ -16,6 +16,7 @@ from stampsync.engine.waits import Progress
 from stampsync.local import LocalStore
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Event, explain
+from stampsync.watch.pairs import Pairs
 from stampsync.watch.schedule import Backoff, Schedule
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class FeedLoop(Loop):
         self._feed, self._memory, self._poll, self._rescan = feed, Memory(run, feed), poll, rescan
         self._backoff, self._file_backoff = Backoff(longest=RESCAN), Backoff(longest=RESCAN)
         self._changes: Changes | None = None
+        self._pairs = Pairs(feed)
         self._deadline = math.inf
         self._said_polling = False
 
@@ -104,7 +106,7 @@ class FeedLoop(Loop):
         return (self._changes is not None and self._changes.saw_claims_left()) or self._memory.has_claims
 
     def _full_pass(self) -> bool:
-        memory = self._memory
+        memory, self._pairs = self._memory, Pairs(self._feed)
         with self.progress.watched():
             self.progress.beat(self._feed.source.location)
             self._listen()  # First, or a file could land between the scan and the watch.
@@ -121,9 +123,11 @@ class FeedLoop(Loop):
         return failed
 
     def _scope(self, paths: set[str]) -> Scope:
-        """A marker's name does not always tell its file's, so such a feed looks at the whole folder."""
+        """Where events do not tell which files a sidecar speaks for, the pass looks at its whole folder."""
         if not self._feed.sidecars:
             return Scope(paths)
+        if self._changes and (paired := self._pairs.scope(paths)):
+            return paired
         marker = self._feed.marker
         if marker and marker.reaches_down:
             paths = {path.rpartition("/")[0] if marker.matches(path) else path for path in paths}

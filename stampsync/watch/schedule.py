@@ -23,6 +23,20 @@ class Backoff:
         self._next = 1.0
 
 
+class Gathering:
+    """Work that is done again for all of a date's files rests between turns, so that arrivals share one."""
+
+    RESTS, LONGEST = 4, 5.0
+
+    def __init__(self) -> None:
+        self._last = 0.0
+
+    def rest_after(self, seconds: float) -> float:
+        """One long turn, as at the start, does not show that the next will be long."""
+        usual, self._last = min(seconds, self._last), seconds
+        return min(self.RESTS * usual, self.LONGEST)
+
+
 class Schedule:
     """Any thread may add to it. The path "" stands for everything."""
 

@@ -1,10 +1,15 @@
 """All the threads that watch under one config."""
 
 import itertools
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
+from stampsync.catalog.growing import FolderWatch
 from stampsync.config import Feed
 from stampsync.config.model import Channel
+from stampsync.engine.after.known import KnownDays
 from stampsync.engine.after.notices import Notices
 from stampsync.engine.after.steps import Steps
 from stampsync.engine.context import Run
@@ -12,7 +17,7 @@ from stampsync.engine.run import report_stall
 from stampsync.engine.waits import Progress
 from stampsync.plugin import Event
 from stampsync.watch.loops import FeedLoop, Loop, Report, Task, join_all
-from stampsync.watch.schedule import Backoff
+from stampsync.watch.schedule import Backoff, Gathering
 
 _LONGEST_PAUSE = 10.0
 
@@ -55,20 +60,38 @@ def _notices_of(run: Run, channel: Channel) -> Callable[[Progress], Notices]:
 
 
 class _StepsLoop(Loop):
-    """No event tells that a partner has taken a file, so while a step waits it is asked again, ever more slowly."""
-
     def __init__(self, run: Run, feed: Feed, report: Report) -> None:
         turns = itertools.count()  # The settings can only have changed before the first.
-        super().__init__(feed.name, run, lambda progress: Steps(run, feed, progress, catch_up=next(turns) == 0), report)
-        self._pause = Backoff(longest=_LONGEST_PAUSE)
+        self._known = known = KnownDays(partial(_watch_archive, feed)) if sys.platform == "linux" else None
+        super().__init__(
+            feed.name, run, lambda progress: Steps(run, feed, progress, catch_up=next(turns) == 0, known=known), report
+        )
+        self._pause, self._gathering = Backoff(longest=_LONGEST_PAUSE), Gathering()
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            if self._known:
+                self._known.close()
 
     def _attempt(self, task: Task) -> bool:
+        assert isinstance(task, Steps)
+        began = time.monotonic()
         failed = super()._attempt(task)
-        if isinstance(task, Steps) and task.waiting:
+        if task.waiting:  # No event tells that a partner has taken a file.
             self.schedule.look("", self._pause.delay())
         else:
             self._pause.reset()
+        if task.has_worked and not failed:
+            self._run.stop.wait(self._gathering.rest_after(time.monotonic() - began - task.per_file_seconds))
         return failed
+
+
+def _watch_archive(feed: Feed) -> FolderWatch:
+    from stampsync.watch.archive import ArchiveWatch
+
+    return ArchiveWatch(feed.destination)
 
 
 def _then_wake(report: Report, *followers: Sequence[Loop]) -> Report:

@@ -4,7 +4,7 @@ import datetime as dt
 
 from stampsync.catalog import Catalog, Day
 from stampsync.config.steps import FeedStep
-from stampsync.engine.after.roster import absent_keys
+from stampsync.engine.after.roster import is_incomplete
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
 
@@ -22,9 +22,7 @@ def is_held_back(ledger: Ledger, catalog: Catalog, step: FeedStep, day: Day) -> 
     if not step.when_complete:
         return False
     before = feed.steps[: feed.steps.index(step)]
-    return bool(absent_keys(ledger, feed, day.date, day.files)) or any(
-        untaken(ledger, catalog, one, day) for one in before
-    )
+    return is_incomplete(ledger, feed, day.date, day.files) or any(untaken(ledger, catalog, one, day) for one in before)
 
 
 def awaited_feeds(run: Run, step: FeedStep, date: dt.date) -> str | None:
@@ -37,7 +35,7 @@ def awaited_feeds(run: Run, step: FeedStep, date: dt.date) -> str | None:
 def _lack(ledger: Ledger, catalog: Catalog, date: dt.date) -> str | None:
     feed, day = catalog.feed, Day(date, catalog.recorded(date))
     if feed.calendar.expects_files(date):
-        if absent_keys(ledger, feed, date, day.files):
+        if is_incomplete(ledger, feed, date, day.files):
             return "whose roster is not full"
         if not (feed.roster or day.arrived):
             return "which has no file"

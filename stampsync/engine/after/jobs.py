@@ -2,13 +2,17 @@
 
 import contextlib
 import datetime as dt
+import os
+import time
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
+import xxhash
 from msgspec.structs import replace
 
-from stampsync.catalog import Day, File
+from stampsync.catalog import File
 from stampsync.catalog.files import current_files
 from stampsync.catalog.locations import located
 from stampsync.config import Feed
@@ -17,7 +21,7 @@ from stampsync.engine.after.sending import open_sender
 from stampsync.engine.context import Run
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Recorded
-from stampsync.plugin import Delivered, Job, Notes, Store
+from stampsync.plugin import Delivered, Entry, Job, Notes, Store
 from stampsync.rules.names import name_values
 
 
@@ -27,38 +31,35 @@ class Jobs:
         self._rank = cache(self._find_rank)
         self._held: dict[str, set[str]] = {}
 
-    def job(self, step: FeedStep, day: Day, files: Sequence[Delivered], *, again: bool = False) -> Job:
+    def job(self, step: FeedStep, date: dt.date, latest: float | None, files: Sequence[Delivered], **more: Any) -> Job:
+        """`latest` is the time of the date's last delivery."""
         config, feed = self._run.config, self._feed
-        now = feed.calendar.local(max((file.current.time for file in day.files), default=self._run.clock()))
+        now = feed.calendar.local(self._run.clock() if latest is None else latest)
         former = {*feed.formerly, *self._run.ledger.routes.former_names(feed.name)}
         return Job(
             feed.name,
-            day.date,
+            date,
             files,
-            {"feed": feed.name, "date": day.date, "now": now},
+            {"feed": feed.name, "date": date, "now": now},
             config.state / "steps" / step.type,
             former_names=sorted(former.difference(config.configured)),
             other_feeds=config.configured.keys() - {feed.name},
             rank=self._rank,
             patience=config.patience,
-            again=again,
             notes=_LedgerNotes(self._run.ledger, f"step {step.type}"),
-            sender=partial(open_sender, self._run, feed, step.type, day.date),
+            sender=partial(open_sender, self._run, feed, step.type, date),
             held=self._held.setdefault(step.name, set()),
+            **more,
         )
 
-    def describe(self, day: Day) -> dict[int, Delivered]:
-        """By row, each as new."""
-        keys = {file.key for file in day.files}
-        return {file.current.id: self._describe(file, day.date, keys) for file in day.unpruned}
-
-    def describe_withdrawn(self, day: Day, rows: Sequence[Recorded], left: Sequence[Delivered]) -> list[Delivered]:
+    def describe_withdrawn(self, date: dt.date, rows: Sequence[Recorded], left: Sequence[Delivered]) -> list[Delivered]:
         """Leave out those that an earlier version will replace."""
         feed, keys = self._feed, {file.key for file in left}
         gone = current_files([replace(row, gone=None) for row in rows], feed.same_file, feed.selection)
-        return [self._describe(file, day.date, keys) for file in gone if file.key not in keys]
+        return [self.describe(file, date, keys, None) for file in gone if file.key not in keys]
 
-    def _describe(self, file: File, date: dt.date, keys: set[str]) -> Delivered:
+    def describe(self, file: File, date: dt.date, keys: set[str], entry: Entry | None) -> Delivered:
+        """As one that a step has done. `keys` are those of the date's files, and `entry` is how its copy was found."""
         feed, row, store = self._feed, file.current, self._catalog.store_of(file.current)
         location = located(store, row.path)
         values = {
@@ -71,12 +72,25 @@ class Jobs:
             "path": location,
         }
         return Delivered(
-            *(file.key, location, row.size, row.checksum, values, True, partial(_fetch, store, row.path)),
+            *(file.key, location, row.size, row.checksum, values, False, partial(_fetch, store, row.path)),
             adopted=row.outcome == "adopted",
             adopted_checksums={one.checksum for one in file.versions if one.outcome != "delivered"},
             replaces=file.aliases - keys,
             decrypter=feed.contents.decrypter,
+            stamp=self._stamp(file, location, entry) if entry else None,
         )
+
+    def _stamp(self, file: File, location: str, entry: Entry) -> int:
+        row = file.current
+        of_values = f"{location} {row.date} {row.source} {row.time} {file.fields}"
+        of_copy = f"{row.checksum} {entry.size} {entry.modified_ns} {entry.identity} {entry.changed_ns} {entry.mode}"
+        return xxhash.xxh3_64_intdigest(os.fsencode(f"{self._settings} {of_values} {of_copy}"))
+
+    @cached_property
+    def _settings(self) -> str:
+        feed = self._feed
+        zone = feed.calendar.zone or (time.tzname, time.timezone)
+        return f"{feed.name} {zone} {feed.contents.checks_version()}"
 
     def _find_rank(self, date: dt.date) -> tuple[dt.date, float, bool]:
         """A slip such as 2072 for 2027 must not keep every later file out of a snapshot."""

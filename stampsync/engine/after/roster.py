@@ -4,7 +4,7 @@ import contextlib
 import datetime as dt
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 
 from stampsync.catalog import Catalog, Day, File
@@ -22,18 +22,19 @@ from stampsync.rules.dates import days
 from stampsync.rules.roster import Key, Roster
 
 
-def absent_keys(ledger: Ledger, feed: Feed, date: dt.date, files: Iterable[File]) -> list[Key]:
-    """List what a date's period still lacks. `files` are that date's; the ledger answers for its other dates."""
+def is_incomplete(ledger: Ledger, feed: Feed, date: dt.date, files: Sequence[File]) -> bool:
+    """Tell whether a date's period lacks a file. `files` are that date's; the ledger answers for its other dates."""
     if feed.roster is None:
-        return []
+        return False
     expected = Expected(ledger, feed, time.time())
     if expected.problem:  # Nobody knows who is expected, so no period is complete.
-        return [()]
+        return True
     others = [other for other in feed.calendar.days_of(date) if other != date]
     routes, files = [route.id for route in routes_of(ledger, feed)] if others else [], list(files)
     for other in others:
         files += current_files(ledger.files.archived(routes, other), feed.same_file, feed.selection)
-    return expected.absent(date, files)
+    # To count is far quicker than to look for each, and settles it until the last file comes.
+    return len(files) + len(expected.excuses(date)) < len(expected.keys(date)) or bool(expected.absent(date, files))
 
 
 def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key, str]:
@@ -61,6 +62,8 @@ class RosterCheck:
         self._run, self._feed, self._progress = run, feed, progress
         self._catalog, self._calendar = run.catalog(feed), feed.calendar
         self._expected = Expected(run.ledger, feed, run.clock())
+        self._rosters = cache(self._expected.roster)
+        self._first_row = run.ledger.files.last_id() + 1
         self._strays: Sequence[str] = ()
         self._heard: set[dt.date] = set()
         self._reasons: dict[tuple[dt.date, Key], str] = {}
@@ -74,10 +77,22 @@ class RosterCheck:
                 self._explain(event.date, event.fields or {}, event.event, event.source or "", event.reason)
 
     def late_arrivals(self) -> Iterator[Event]:
-        """Check only periods that have a missing file already. This needs no full scan of the source."""
+        """Announce the missing files that this pass has delivered. The rest waits for a full scan of the source."""
         yield from self._begin()
-        touched = self._calendar.periods(self._run.ledger.follow_ups.due(self._feed.name, "roster"))
-        yield from self._check_all(list(filter(self._expected.reported, touched)), self._run.clock(), only_late=True)
+        run, feed = self._run, self._feed
+        for date in () if self._expected.problem else sorted(run.ledger.follow_ups.due(feed.name, "roster")):
+            rows, period = (
+                run.ledger.files.archived(self._catalog.routes, date, self._first_row),
+                self._calendar.first_day(date),
+            )
+            came = self._expected.came(period, current_files(rows, feed.same_file, feed.selection))
+            if not run.ledger.rosters.missing_among(feed.name, period, came):
+                continue
+            with run.ledger.transaction():  # Or else two runs could both announce it.
+                keys = sorted(run.ledger.rosters.missing_among(feed.name, period, came))
+                run.ledger.rosters.update(feed.name, period, [], keys, run.clock())
+                run.post(late := [self._event("late", period, key) for key in keys])
+            yield from late
 
     def of_dates(self, dates: Iterable[dt.date]) -> Iterator[Event]:
         yield from self._begin()
@@ -162,7 +177,7 @@ class RosterCheck:
         absent = self._absent(period, self._recorded(period), now) if overdue else ()
         return any(key not in reported and self._expected.current.hour(key) in overdue for key in absent)
 
-    def _check_all(self, periods: list[dt.date], now: float, *, only_late: bool = False) -> Iterator[Event]:
+    def _check_all(self, periods: list[dt.date], now: float) -> Iterator[Event]:
         run, feed, calendar = self._run, self._feed, self._calendar
         last_row, checked = run.ledger.files.last_id(), []
         self._progress.beat(feed.destination.location)
@@ -174,14 +189,14 @@ class RosterCheck:
             if len(its_days) > 1 and any(day.unrecorded for day in its_days):
                 make_steps_due(run, feed, [period])
             its_days = [run.adopt(feed, day, self._progress) for day in its_days]
-            yield from self._check(its_days, now, last_row, only_late=only_late)
+            yield from self._check(its_days, now, last_row)
             if self._overdue(period, now) and not run.ledger.rosters.checked_with(feed.name, period):
                 checked.append(period)
         if checked and not run.dry_run:
             with run.ledger.transaction():
                 run.ledger.rosters.mark_periods_checked(feed.name, checked, self._expected.current.digest, now)
 
-    def _check(self, its_days: Sequence[Day], now: float, last_row: int, *, only_late: bool) -> list[Event]:
+    def _check(self, its_days: Sequence[Day], now: float, last_row: int) -> list[Event]:
         run, feed, expected, period = self._run, self._feed, self._expected, its_days[0].date
         files, roster = [file for day in its_days for file in day.files], expected.roster(period)
         absent, overdue = self._absent(period, files, now), self._overdue(period, now)
@@ -191,14 +206,8 @@ class RosterCheck:
         plain = self._plain_reasons(its_days, overdue)
 
         def event(name: EventName, key: Key) -> Event:
-            hour, reason = roster.hour(key), None
-            if name != "late":
-                known = self._reasons.get((period, key)) or reasons.get(key)
-                reason = known or self._with_near_miss(plain[hour], period, key)
-            fields = roster.named(key)
-            return Event(
-                name, run.name, feed.name, period, fields=fields, reason=reason, dry_run=run.dry_run, hour=hour
-            )
+            known = self._reasons.get((period, key)) or reasons.get(key)
+            return self._event(name, period, key, known or self._with_near_miss(plain[roster.hour(key)], period, key))
 
         # One transaction, so that two runs cannot both announce the same change.
         with run.ledger.transaction() if not run.dry_run else contextlib.nullcontext():
@@ -206,10 +215,14 @@ class RosterCheck:
             if run.ledger.files.last_id() > last_row:  # Another run may have delivered some meanwhile.
                 came |= expected.came(period, (one for one in self._recorded(period) if one.current.id > last_row))
             reported = expected.reported(period)
-            absent = [key for key in absent if key not in came and (key in reported or not only_late)]
+            absent = [key for key in absent if key not in came]
             settled = reported.keys() - absent
             arrived = settled & came
-            late = {key: event("late", key) for key in expected.keys(period) if key in arrived} if arrived else {}
+            late = (
+                {key: self._event("late", period, key) for key in expected.keys(period) if key in arrived}
+                if arrived
+                else {}
+            )
             states: dict[Key, EventName] = {
                 key: "missing" if roster.hour(key) in overdue else "pending" for key in absent
             }
@@ -220,6 +233,13 @@ class RosterCheck:
                 run.ledger.rosters.update(feed.name, period, news, [reported[key] for key in settled], now)
                 run.post([*(one for key, one in late.items() if key not in adopted), *news.values()])
         return [*late.values(), *(news if run.watching else events).values()]
+
+    def _event(self, name: EventName, period: dt.date, key: Key, reason: str | None = None) -> Event:
+        run, roster = self._run, self._rosters(period)
+        fields, hour = roster.named(key), roster.hour(key)
+        return Event(
+            name, run.name, self._feed.name, period, fields=fields, reason=reason, dry_run=run.dry_run, hour=hour
+        )
 
     def _with_near_miss(self, reason: str, period: dt.date, key: Key) -> str:
         return f"{reason}; {miss}" if self._strays and (miss := self._near_misses.get((period, key))) else reason

@@ -1,15 +1,20 @@
 """Running a feed's steps on what it has delivered."""
 
 import datetime as dt
+import time
 from collections.abc import Collection, Generator, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
 from stampsync.catalog import Day
+from stampsync.catalog.growing import FolderWatch, GrowingDay
+from stampsync.catalog.recorded import DATES_KEPT
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
 from stampsync.engine.after.gates import awaited_feeds, is_held_back, untaken
 from stampsync.engine.after.jobs import Jobs
+from stampsync.engine.after.known import KnownDay, KnownDays, Standing
 from stampsync.engine.context import Run
 from stampsync.engine.problems import ProblemLog
 from stampsync.engine.waits import Progress
@@ -38,14 +43,23 @@ class Steps:
     """With `catch_up`, a step that is new or mended also gets today's files, and those that were parked."""
 
     def __init__(
-        self, run: Run, feed: Feed, progress: Progress, *, catch_up: bool = True, again: Collection[str] = ()
+        self,
+        run: Run,
+        feed: Feed,
+        progress: Progress,
+        *,
+        catch_up: bool = True,
+        again: Collection[str] = (),
+        known: KnownDays | None = None,
     ) -> None:
         """`again` has the keys of steps that were told to do their work anew."""
-        self._again = again
+        self._again, self._known = again, known
         self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
-        self.must_retry = False
+        self.must_retry = self.has_worked = False
         self.waiting: set[dt.date] = set()
         """Dates on which a step waits for a partner, or for another feed."""
+        self.per_file_seconds = 0.0
+        """Spent in steps that take each file by itself."""
 
     def __iter__(self) -> Iterator[Event]:
         run, feed, ledger = self._run, self._feed, self._run.ledger
@@ -64,15 +78,15 @@ class Steps:
         problems.save()
 
     def _days(self, dates: list[dt.date]) -> Iterator[Event]:
-        run, feed = self._run, self._feed
+        run, feed, self.has_worked = self._run, self._feed, True
         self._problems, self._jobs, examined = ProblemLog(run, feed.name, "step"), Jobs(run, feed), set()
         with self._progress.watched():
             self._progress.beat(feed.destination.location)
-            for day in run.catalog(feed).days(dates):
+            for known, due in self._look_at(dates):
                 if run.stop.is_set():
                     break
-                yield from self._day(day)
-                examined.add(day.date)
+                yield from self._day(known, due)
+                examined.add(known.day.date)
         self._problems.save(lambda problem: problem.date in examined and not run.stop.is_set())
 
     def _asked_dates(self) -> list[dt.date]:
@@ -84,21 +98,41 @@ class Steps:
         troubled = [problem.date for problem in run.ledger.problems.of(feed.name, "step") if problem.date]
         return [feed.calendar.today(run.clock()), *troubled]
 
-    def _day(self, day: Day) -> Iterator[Event]:
-        run, feed, follow_ups = self._run, self._feed, self._run.ledger.follow_ups
+    def _look_at(self, dates: list[dt.date]) -> Iterator[tuple[KnownDay, int | None]]:
+        """Give each with its follow-up, which is read first so that a file which comes meanwhile leaves it due."""
+        catalog, kept = self._run.catalog(self._feed), self._known
+        if kept is None or len(dates) > DATES_KEPT:
+            yield from (self._begin(day, None) for day in catalog.days(dates) if not self._run.stop.is_set())
+            return
+        for date in dates:
+            due = self._due(date)
+            if (known := kept.grown(date, self._jobs)) is None:
+                watch = kept.watch_anew(date)
+                known, due = self._begin(next(catalog.days([date], watch.add)), watch)
+            yield known, due
+            kept.keep(known)
+
+    def _begin(self, day: Day, watch: FolderWatch | None) -> tuple[KnownDay, int | None]:
         try:
-            day = run.adopt(feed, day, self._progress)
+            day = self._run.adopt(self._feed, day, self._progress)
         except LedgerError:
             raise
         except Exception as error:
             day = replace(day, unreadable=explain(error))
-        # The ledger is read in this order, so that a file which comes meanwhile leaves its date due.
-        due = follow_ups.due(feed.name, "steps").get(day.date)
-        day = run.catalog(feed).refreshed(day)
-        files, withdrawn, retry = self._jobs.describe(day), run.catalog(feed).withdrawn(day.date), False
+        due = self._due(day.date)
+        return KnownDay(GrowingDay(self._run.catalog(self._feed), day, watch), self._jobs), due
+
+    def _due(self, date: dt.date) -> int | None:
+        return self._run.ledger.follow_ups.due(self._feed.name, "steps").get(date)
+
+    def _day(self, known: KnownDay, due: int | None) -> Iterator[Event]:
+        run, feed, follow_ups, day = self._run, self._feed, self._run.ledger.follow_ups, known.day
+        withdrawn, retry = run.catalog(feed).withdrawn(day.date), False
         with self._progress.watched(False):  # A step bounds its own waits.
-            for step in feed.steps if files or day.unreadable or withdrawn else ():
-                retry |= yield from self._step(step, day, files, withdrawn)
+            for step in feed.steps if known.files or day.unreadable or withdrawn else ():
+                began = time.monotonic()
+                retry |= yield from self._step(step, known, withdrawn)
+                self.per_file_seconds += (time.monotonic() - began) * step.step.per_file
         self.must_retry |= retry
         stays_due = retry or day.date in self.waiting
         if stays_due and due is None:
@@ -106,26 +140,26 @@ class Steps:
         elif due is not None and not (stays_due or run.dry_run or run.stop.is_set()):
             follow_ups.finish(feed.name, "steps", day.date, due)
 
-    def _step(
-        self, step: FeedStep, day: Day, files: dict[int, Delivered], withdrawn: list[Recorded]
-    ) -> Generator[Event, None, bool]:
+    def _step(self, step: FeedStep, known: KnownDay, withdrawn: list[Recorded]) -> Generator[Event, None, bool]:
         """Return whether it has to be tried again."""
-        run, parked = self._run, {}
+        run, day, parked = self._run, known.day, {}
         try:
-            if withdrawn and not run.dry_run:
-                yield from self._undo(step, day, files, withdrawn)
-            results = run.ledger.steps.of(self._feed.name, step.key, day.date)
-            parked = {row: reason for row, reason in results.items() if reason and row in files}
+            standing = self._standing(step, known)
+            if not run.dry_run and (unheard := [row for row in withdrawn if -row.id not in standing.results]):
+                yield from self._undo(step, known, standing, unheard)
+                standing = self._standing(step, known)
+            parked = {row: reason for row in sorted(standing.to_do) if (reason := standing.results.get(row))}
             if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, run.catalog(self._feed), step, day)):
-                offered = self._offer(step, day, files, results)
-                if any(file.new for file in offered.values()) or (day.unreadable and not files):
+                new, passed_over = self._choose(step, known, standing, parked)
+                if new or (day.unreadable and not known.files):
                     if reason := awaited_feeds(run, step, day.date):
                         yield from self._report_waiting(step, day.date, reason)
                     else:
-                        yield from self._run_step(step, day, offered, parked)
+                        yield from self._run_step(step, known, standing, known.offer(new, passed_over), parked)
         except LedgerError:
             raise
         except Exception as error:
+            known.standings.pop(step.key, None)
             # One that was cut short has not failed. It stays due.
             if not run.stop.is_set():
                 event = self._failure(step, day.date, error)
@@ -133,72 +167,77 @@ class Steps:
             return True
         finally:
             still_parked = [
-                self._report_parked(step, day.date, reason, files[row], is_news=False) for row, reason in parked.items()
+                self._report_parked(step, day.date, reason, known.files[row], is_news=False)
+                for row, reason in parked.items()
             ]
         yield from (replace(event, event="parked") for event in still_parked if run.is_strict)
         return False
 
-    def _undo(
-        self, step: FeedStep, day: Day, files: dict[int, Delivered], withdrawn: list[Recorded]
-    ) -> Iterator[Event]:
+    def _standing(self, step: FeedStep, known: KnownDay) -> Standing:
+        if step.key not in known.standings or not known.standings[step.key].is_as_in_ledger:
+            results = self._run.ledger.steps
+            known.standings[step.key] = Standing(results, self._feed.name, step, known.day.date, known.files)
+        return known.standings[step.key]
+
+    def _job(self, step: FeedStep, known: KnownDay, files: list[Delivered], **more: Any) -> Job:
+        return self._jobs.job(step, known.day.date, known.latest_delivery, files, **more)
+
+    def _undo(self, step: FeedStep, known: KnownDay, standing: Standing, unheard: list[Recorded]) -> Iterator[Event]:
         """Take withdrawn files out of what the step has made, and have it make that anew from what is left."""
-        steps, name = self._run.ledger.steps, self._feed.name
-        results = steps.of(name, step.key, day.date)
-        if not (unheard := [row for row in withdrawn if -row.id not in results]):
-            return
+        steps, name, day = self._run.ledger.steps, self._feed.name, known.day
         if step.step.can_undo:
             if not step.step.per_file:
                 day.require_whole()
-            left = [file for row, file in files.items() if not results.get(row)]
-            job = self._jobs.job(step, day, left)
-            for done in step.step.withdraw(job, self._jobs.describe_withdrawn(day, unheard, left)):
+            left = known.offer(known.files, [row for row in standing.to_do if standing.results.get(row)])
+            job = self._job(step, known, left)
+            for done in step.step.withdraw(job, self._jobs.describe_withdrawn(day.date, unheard, left)):
                 yield self._done(step, job, done)
         with self._run.ledger.transaction():
             if step.step.can_undo:
                 steps.forget(name, step.key, day.date, parked_too=False)
             steps.add(name, step.key, day.date, [-row.id for row in unheard], None)
 
-    def _offer(
-        self, step: FeedStep, day: Day, files: dict[int, Delivered], results: dict[int, str | None]
-    ) -> dict[int, Delivered]:
-        """A date that is run by name also gets another try at what is parked, and at what was deleted since."""
-        offered = {row: replace(file, new=results.get(row, "new") is not None) for row, file in files.items()}
+    def _choose(
+        self, step: FeedStep, known: KnownDay, standing: Standing, parked: Collection[int]
+    ) -> tuple[set[int], list[int]]:
+        """Give the rows to offer as new, and those to leave out.
+
+        A date that is run by name also gets another try at what is parked, and at what was deleted since.
+        """
         if not self._run.dates:
-            return {row: file for row, file in offered.items() if not results.get(row)}
-        if done := [file for file in offered.values() if not file.new]:
-            forgotten = {file.key for file in step.step.forgotten(self._jobs.job(step, day, done))}
-            return {row: replace(file, new=file.new or file.key in forgotten) for row, file in offered.items()}
-        return offered
+            return standing.to_do.difference(parked), list(parked)
+        done = known.offer((), standing.to_do)
+        forgotten = step.step.forgotten(self._job(step, known, done)) if done else ()
+        return standing.to_do.union(known.rows[file.key] for file in forgotten), []
 
     def _run_step(
-        self, step: FeedStep, day: Day, offered: dict[int, Delivered], parked: dict[int, str]
+        self, step: FeedStep, known: KnownDay, standing: Standing, offered: list[Delivered], parked: dict[int, str]
     ) -> Iterator[Event]:
         """Keep `parked` to those that are still parked, which is no news."""
-        run, feed = self._run, self._feed
+        run, day, rows = self._run, known.day, known.rows
         if not (step.step.per_file and offered):
             day.require_whole()
-        job, rows = (
-            self._jobs.job(step, day, list(offered.values()), again=step.key in self._again),
-            {file.key: row for row, file in offered.items()},
-        )
+        memo = standing.memo if known.can_grow else None
+        job = self._job(step, known, offered, again=step.key in self._again, memo=memo)
         for result in step.step.run(job):
             if isinstance(result, Waiting):
                 if rows[result.file.key] not in parked:
                     yield from self._report_waiting(step, day.date, result.reason, result.file.location)
                 continue
             if isinstance(result, Done):
-                files, reason = result.files, None
+                files, reason = [file for file in result.files if file.new], None
                 events = [] if result.skipped else [self._done(step, job, result)]
+                notices = [] if all(file.adopted for file in result.files) else events
             else:
                 files, reason = [result.file], printable(redact(result.reason, run.config.secrets))
                 if (row := rows[result.file.key]) in parked:
-                    run.ledger.steps.add(feed.name, step.key, day.date, [row] * (parked[row] != reason), reason)
+                    standing.add([row] * (parked[row] != reason), reason)
                     parked[row] = reason
                     continue
-                events = [self._report_parked(step, day.date, reason, result.file)]
+                events, notices = [self._report_parked(step, day.date, reason, result.file)], []
             with run.ledger.transaction():
-                run.ledger.steps.add(feed.name, step.key, day.date, [rows[file.key] for file in files], reason)
-                run.post([] if reason or all(file.adopted for file in files) else events)
+                standing.add([rows[file.key] for file in files], reason)
+                run.post(notices)
             for file in files:
                 parked.pop(rows[file.key], None)
             yield from events

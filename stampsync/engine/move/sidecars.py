@@ -17,20 +17,32 @@ def version_of(entry: Entry) -> str:
     return f"{entry.identity}@{entry.changed_ns}"
 
 
+def spelling_key(path: str) -> str:
+    """A sidecar is found in any letter case, in its own folder."""
+    folder, slash, name = path.rpartition("/")
+    return folder + slash + name.casefold()
+
+
 def _changed(entry: Entry) -> int:
     return entry.changed_ns or entry.modified_ns
 
 
+class PairedScope(Scope, frozen=True):
+    """Files that come with all of their sidecars, as those are spelt, and sidecars with all of their files."""
+
+
 class Sidecars:
-    def __init__(self, recorder: Recorder, verdicts: SourceNotes) -> None:
+    def __init__(self, recorder: Recorder, verdicts: SourceNotes, scope: Scope | None) -> None:
         self._feed, self._route, self._uses_on_record = recorder.feed, recorder.id, recorder.run.ledger.sidecar_uses
         self._verdicts = verdicts
         self._kinds = recorder.feed.sidecars
+        self._paired = list(scope.paths) if isinstance(scope, PairedScope) else None
         self._needed: dict[str, int] = {}
         self._unsaved: list[tuple[str, str, str, str]] = []
         self._uses: dict[tuple[str, str], tuple[dict[str, str], int | None]] = {}
         self._sums: tuple[tuple[str, str], Sums] | None = None
-        self._listed: dict[str, dict[str, str]] = {}
+        self._spellings = {spelling_key(path): path for path in self._paired or ()}
+        self._listed: set[str] = set()
         self._listed_again: set[str] = set()
         self._oldest_left: dict[str, float] = {}
 
@@ -85,7 +97,7 @@ class Sidecars:
         """Remove the used sidecars whose files have all gone. Yield those that could not be."""
         forgotten = []
         with self._feed.source.as_source() as source:
-            for path, used_versions in self._uses_on_record.all(self._route).items():
+            for path, used_versions in self._uses_on_record.all(self._route, self._paired).items():
                 if path.casefold() in self._needed or (scope and not scope.covers(path)):
                     continue
                 try:
@@ -127,10 +139,11 @@ class Sidecars:
         if found := self._feed.source.stat(path):
             return found
         folder = path.rpartition("/")[0]
-        if folder not in self._listed:
+        if self._paired is None and folder not in self._listed:
             paths = (entry.path for entry in self._feed.source.list(folder))
-            self._listed[folder] = {other.casefold(): other for other in paths if self.is_sidecar(other)}
-        other = self._listed[folder].get(path.casefold())
+            self._spellings |= {spelling_key(other): other for other in paths if self.is_sidecar(other)}
+            self._listed.add(folder)
+        other = self._spellings.get(spelling_key(path))
         return self._feed.source.stat(other) if other else None
 
     def _staleness(self, kind: Sidecar, sidecar: Entry, file: Entry, path: str) -> str | None:
