@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from stampsync.catalog.files import File
 from stampsync.config import Feed
@@ -32,8 +33,10 @@ class Expected:
         return self._kept[digest]
 
     def keys(self, date: dt.date) -> list[Key]:
-        calendar = self._calendar
-        return self.roster(date).keys(calendar.first_day(date), calendar.last_day(date), calendar.hours(date))
+        return self.roster(date).keys(*self._period(date))
+
+    def count(self, date: dt.date) -> int:
+        return _count(self.roster(date), *self._period(date))
 
     def excuses(self, date: dt.date) -> dict[Key, str]:
         roster, stored = self.roster(date), self._rosters.excuses(self._feed.name, self._calendar.first_day(date))
@@ -62,3 +65,11 @@ class Expected:
         last_deadline = calendar.last_deadline(self._now) or 0
         hours = [hour for hour in calendar.hours(date) if calendar.deadline(date, hour) >= last_deadline]
         return range(min([*hours, *(int(hour) for hour in known if hour.isdecimal())], default=0))
+
+    def _period(self, date: dt.date) -> tuple[dt.date, dt.date, tuple[int, ...]]:
+        return self._calendar.first_day(date), self._calendar.last_day(date), tuple(self._calendar.hours(date))
+
+
+@lru_cache(maxsize=16)
+def _count(roster: Roster, first: dt.date, last: dt.date, hours: tuple[int, ...]) -> int:
+    return len(roster.keys(first, last, hours))

@@ -17,6 +17,7 @@ INSERT INTO routes SELECT id, feed, absolute(source), absolute(destination), 0, 
 DROP TABLE old_routes;
 
 ALTER TABLE missing ADD time REAL NOT NULL DEFAULT 0;
+ALTER TABLE roster_checks ADD since REAL;
 ALTER TABLE intents RENAME COLUMN receipts TO arrivals;
 ALTER TABLE releases RENAME TO sidecar_uses;
 DROP INDEX releases_by_source;

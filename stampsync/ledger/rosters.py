@@ -69,10 +69,12 @@ class Rosters:
         rows = self._db.rows("SELECT time FROM roster_checks WHERE feed = ?", feed)
         return rows[0][0] if rows else None
 
-    def mark_checked(self, feed: str, time: float) -> None:
-        self._db.rows(
-            "INSERT INTO roster_checks VALUES (?, ?) ON CONFLICT (feed) DO UPDATE SET time = excluded.time", feed, time
-        )
+    def last_check_since(self, feed: str) -> float | None:
+        rows = self._db.rows("SELECT since FROM roster_checks WHERE feed = ?", feed)
+        return rows[0][0] if rows else None
+
+    def mark_checked(self, feed: str, time: float, since: float | None = None) -> None:
+        self._db.replace("roster_checks", 1, [(feed, time, since)])
 
     def missing(self, feed: str, date: dt.date) -> set[tuple[str, ...]]:
         rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))

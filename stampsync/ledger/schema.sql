@@ -103,7 +103,8 @@ CREATE TABLE missing (
 
 CREATE TABLE roster_checks (
     feed TEXT PRIMARY KEY,
-    time REAL NOT NULL
+    time REAL NOT NULL,
+    since REAL                 -- that check was of the deadlines after this
 ) WITHOUT ROWID;
 
 -- Dates that files came for, until the roster or the steps have caught up with them.

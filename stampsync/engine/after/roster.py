@@ -34,7 +34,7 @@ def is_incomplete(ledger: Ledger, feed: Feed, date: dt.date, files: Sequence[Fil
     for other in others:
         files += current_files(ledger.files.archived(routes, other), feed.same_file, feed.selection)
     # To count is far quicker than to look for each, and settles it until the last file comes.
-    return len(files) + len(expected.excuses(date)) < len(expected.keys(date)) or bool(expected.absent(date, files))
+    return len(files) + len(expected.excuses(date)) < expected.count(date) or bool(expected.absent(date, files))
 
 
 def reasons_for_absence(catalog: Catalog, roster: Roster, day: Day) -> dict[Key, str]:
@@ -81,11 +81,10 @@ class RosterCheck:
         yield from self._begin()
         run, feed = self._run, self._feed
         for date in () if self._expected.problem else sorted(run.ledger.follow_ups.due(feed.name, "roster")):
-            rows, period = (
-                run.ledger.files.archived(self._catalog.routes, date, self._first_row),
-                self._calendar.first_day(date),
-            )
-            came = self._expected.came(period, current_files(rows, feed.same_file, feed.selection))
+            rows = run.ledger.files.archived(self._catalog.routes, date, self._first_row)
+            period = self._calendar.first_day(date)
+            delivered = (row for row in rows if row.outcome != "adopted")
+            came = self._expected.came(period, current_files(delivered, feed.same_file, feed.selection))
             if not run.ledger.rosters.missing_among(feed.name, period, came):
                 continue
             with run.ledger.transaction():  # Or else two runs could both announce it.
@@ -109,7 +108,7 @@ class RosterCheck:
         run, feed, ledger = self._run, self._feed, self._run.ledger
         now, touched = run.clock(), ledger.follow_ups.due(feed.name, "roster")
         deadlines = Deadlines(run, feed, now)
-        unasked = () if run.dates else (*self._heard, *self._still_missing(now))
+        unasked = () if run.dates else (*self._heard, *self._still_missing(now, deadlines))
         periods = self._periods({*touched, *deadlines.passed, *unasked}, now)
         if run.watching:
             changed = self._calendar.periods(touched)
@@ -148,10 +147,14 @@ class RosterCheck:
             run.observer.note(f"{self._feed.name}: the roster was not checked for {', '.join(days_off)}: a day off")
         return list(filter(calendar.expects_files, periods))
 
-    def _still_missing(self, now: float) -> list[dt.date]:
-        """Without these, a retry under `--strict` would succeed only because the last deadline had been reported."""
-        last = self._run.is_strict and self._calendar.has_deadline and self._calendar.last_deadline(now)
-        return list(filter(self._expected.reported, self._calendar.due_between(last - 1, now))) if last else []
+    def _still_missing(self, now: float, deadlines: Deadlines) -> list[dt.date]:
+        """Without these, a retry under `--strict` would succeed only because its deadlines had been reported."""
+        if not self._run.is_strict:
+            return []
+        last = self._calendar.has_deadline and self._calendar.last_deadline(now)
+        caught_up_since = not deadlines.passed and self._run.ledger.rosters.last_check_since(self._feed.name)
+        since = min(last - 1 if last else now, caught_up_since or now)
+        return list(filter(self._expected.reported, self._calendar.due_between(since, now)))
 
     def _overdue(self, period: dt.date, now: float) -> set[int | None]:
         return self._calendar.overdue(period, now, is_checked=not self._run.watching)

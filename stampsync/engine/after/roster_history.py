@@ -67,7 +67,7 @@ class Deadlines:
             return
         if self._went_back or self._has_caught_up:
             self._rosters.mark_setback(self._feed.name, self._last_check if self._went_back else None)
-        self._rosters.mark_checked(self._feed.name, self._now)
+        self._rosters.mark_checked(self._feed.name, self._now, self._since())
 
     def _since(self) -> float:
         calendar, now = self._feed.calendar, self._now

@@ -96,3 +96,16 @@ def test_a_strict_retry_with_no_date_stays_red(site):
     assert [result.code for result in results] == [3, 3]
     site.land(f"a_{results[1].events('missing')[0]['date']}.csv")
     assert site.once("--strict", date=None).code == 0
+
+
+@pytest.mark.parametrize("due", ['due = "06:00"', ""])
+def test_a_strict_retry_stays_red_for_each_deadline_that_was_caught_up_on(site, at, due):
+    site.feed(f'match = "a_{{date}}.csv"\nexpect = true\n{due}', top='timezone = "UTC"')
+    site.land("a_20240114.csv")
+    assert at("2024-01-14T07:00", "once", "--strict").code == 0
+    for day in (16, 17):
+        site.land(f"a_202401{day}.csv")
+    results = [at(f"2024-01-17T07:0{minute}", "once", "--strict") for minute in range(3)]
+    assert [(one.code, one.events("missing")[0]["date"]) for one in results if one.code] == [(3, "2024-01-15")] * 3
+    site.land("a_20240118.csv")
+    assert at("2024-01-18T07:00", "once", "--strict").code == 0
