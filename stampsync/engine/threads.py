@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from stampsync.engine.waits import Progress
+from stampsync.engine.waits import Activity, Progress
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Event
 
@@ -26,7 +26,7 @@ class FeedThreads:
         self._running: dict[threading.Thread, Progress] = {}
         self._error: BaseException | None = None
         self._stopped_at = 0.0
-        self._last_look = (time.monotonic(), time.process_time(), 0)
+        self._activity = Activity()
         self.left_behind = False
 
     def start(self, events: Iterable[Event], progress: Progress) -> None:
@@ -51,16 +51,18 @@ class FeedThreads:
             raise self._error
 
     def _add_threads(self) -> None:
-        then, used, left = self._last_look
-        self._last_look = now = (time.monotonic(), time.process_time(), len(self._to_do))
-        is_waiting = now[1] - used < 0.8 * (now[0] - then) or now[2] == left
+        is_waiting = self._activity.was_idle() or self._activity.since_start > _TICK
         with self._changed:
             for _ in range(max(len(self._running) * is_waiting, not self._running)):
                 if self._to_do and not self._stop.is_set():
-                    events, progress = self._to_do.popleft()
+                    events, progress = self._next()
                     thread = threading.Thread(target=self._work, args=(events, progress), daemon=True)
                     self._running[thread] = progress
                     thread.start()
+
+    def _next(self) -> tuple[Iterable[Event], Progress]:
+        self._activity.note_start()
+        return self._to_do.popleft()
 
     def _take(self) -> list[Event]:
         with self._changed:
@@ -95,7 +97,7 @@ class FeedThreads:
                 if self._running.pop(me, None) is None or not self._to_do or self._stop.is_set():
                     self._changed.notify_all()
                     return
-                events, progress = self._to_do.popleft()
+                events, progress = self._next()
                 self._running[me] = progress
 
     def _hand_over(self, events: Iterable[Event], progress: Progress) -> None:

@@ -57,6 +57,32 @@ class Progress:
         self._deadline = self.last_beat + self._patience if is_watched else math.inf
 
 
+class Activity:
+    """Tells from the process's CPU time whether the feeds that are at work are only waiting."""
+
+    def __init__(self) -> None:
+        self._looked, self._used = time.monotonic(), time.process_time()
+        self._last_start = self._looked
+
+    @property
+    def since_look(self) -> float:
+        return time.monotonic() - self._looked
+
+    @property
+    def since_start(self) -> float:
+        return time.monotonic() - self._last_start
+
+    def note_start(self) -> None:
+        """Say that a feed has had its turn to begin."""
+        self._last_start = time.monotonic()
+
+    def was_idle(self) -> bool:
+        """Of the time since it was last asked."""
+        seconds, used = self.since_look, self._used
+        self._looked, self._used = time.monotonic(), time.process_time()
+        return self._used - used < seconds / 2
+
+
 class _Visitor(Struct, eq=False):
     place: str
     progress: Progress
@@ -76,7 +102,7 @@ class Gate:
         self._room = _USUAL_AT_ONCE
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = max(_USUAL_AT_ONCE, min(_MOST_AT_ONCE, descriptors // _DESCRIPTORS_EACH))
-        self._looked, self._used, self._last_admission = time.monotonic(), time.process_time(), time.monotonic()
+        self._activity = Activity()
 
     @contextlib.contextmanager
     def enter(self, stop: threading.Event, progress: Progress, source: str = "") -> Iterator[None]:
@@ -104,17 +130,16 @@ class Gate:
             self._outside.remove(visitor)
             self._inside.append(visitor)
             visitor.admitted.set()
-            room, self._last_admission = room - 1, time.monotonic()
+            self._activity.note_start()
+            room -= 1
 
     def _look_around(self, visitor: _Visitor) -> None:
         with self._lock:
             for other in self._inside:
                 if other.progress.is_stalled and other.overlaps(visitor):
                     raise StampsyncError(f"another feed has its source, and {other.progress.complaint}")
-            now, used = time.monotonic(), time.process_time()
-            if now - self._looked >= _TICK:
-                is_idle = used - self._used < (now - self._looked) / 2
-                is_stuck = now - self._last_admission > _LONGEST_STANDSTILL
+            if self._activity.since_look >= _TICK:
+                is_idle, is_stuck = self._activity.was_idle(), self._activity.since_start > _LONGEST_STANDSTILL
                 room = 2 * self._room if is_idle else len(self._inside) + 1 if is_stuck else self._room // 2
-                self._room, self._looked, self._used = max(_USUAL_AT_ONCE, min(room, self._most)), now, used
+                self._room = max(_USUAL_AT_ONCE, min(room, self._most))
                 self._admit()
