@@ -1,7 +1,7 @@
 """The load step: each version of each file goes into a table exactly once."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -97,10 +97,9 @@ class Loader:
         if self.options.replace != "table":
             yield from self._load_new_files(new if last else job.files)
         elif not (has_only_grown and self.options.snapshot == "date" and self._add_to_snapshot(new)):
-            self._last_files = {}  # A table whose files are all parked keeps rows that no file may join.
+            self._last_files = {}  # No file may join a table that this leaves as it is, which may be wrong.
             yield from self._replace_tables()
         if job.memo is not None:
-            self._last_files |= {one.target.full_name: file for file in self.done for one in self.router.of_file(file)}
             files = len(job.files) - len(new) + sum(file.new for file in self.done)
             job.memo["last"] = LastLoad.take(self.router, self._last_files, files)
 
@@ -159,6 +158,7 @@ class Loader:
                     table.records.write(files_of(some))
                 rows = sum(table.insert(some, {}) for table, some in by_table.items())
             self.rows, self.done = rows, list(new)
+            self._note_loaded(by_table)
             return True
         return False
 
@@ -197,7 +197,6 @@ class Loader:
             try:
                 for table in self.router.of_file(file):
                     routes.setdefault(table, []).append(file)
-                    self._last_files.setdefault(table.target.full_name, file)
             except Malformed as error:
                 unroutable.append(Parked(file, str(error)))
         return routes, unroutable
@@ -207,6 +206,7 @@ class Loader:
         # One that was loaded, and has left the archive since, keeps its rows.
         parked, keys = {one.file.key: one for one in unroutable if one.file.new}, set()
         for table, files in routes.items():
+            self._last_files.setdefault(table.target.full_name, files[-1])
             with self.database.transaction(described([table])):
                 due = table.lacking(files)
                 if self.options.replace == "nothing" and not table.was_empty:  # only its record may have been deleted
@@ -252,6 +252,10 @@ class Loader:
                 rows += table.insert(due, faults)
         self.rows += rows
         self.done += files_of(sheets)
+        self._note_loaded(by_table)
+
+    def _note_loaded(self, by_table: Mapping[Table, Sequence[FileSheet]]) -> None:
+        self._last_files |= {table.target.full_name: some[-1].file for table, some in by_table.items()}
 
     def _newest(self, sheets: Sequence[FileSheet]) -> dict[Table, list[FileSheet]]:
         by_table = self.router.sort(sheets)
@@ -265,19 +269,24 @@ class Loader:
         sheets, faults = [sheet for some in by_table.values() for sheet in some], Faults()
         begun: list[FileSheet] = []
 
-        def attempt() -> int:
+        def attempt(*, together: bool = False) -> int:
             rows = 0
             with contextlib.ExitStack() as until_committed, self.database.transaction(described(by_table)):
                 changed = [table for table, some in by_table.items() if table.record_snapshot(files_of(some))]
                 until_committed.enter_context(self.database.suspecting_the_file())
                 for table in changed:
-                    for sheet in by_table[table]:
-                        begun.append(sheet)
-                        rows += table.insert([sheet], faults)
+                    for some in [by_table[table]] if together else ([sheet] for sheet in by_table[table]):
+                        begun.extend(some)
+                        rows += table.insert(some, {} if together else faults)
                 if len(files_of(sheets)) > 1:  # a refusal at the commit could be for any of them
                     until_committed.close()
+            self._note_loaded({table: by_table[table] for table in changed})
             return rows
 
+        if any(len(group) > 1 for group in _groups(by_file(sheets))):
+            with contextlib.suppress(Malformed, Refused):  # Small files go far quicker together, but none is blamed.
+                self.rows += attempt(together=True)
+                return faults
         try:
             self.rows += judge(attempt, partial(self.router.probe, by_table))
         except Malformed as error:

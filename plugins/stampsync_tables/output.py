@@ -111,9 +111,10 @@ class Output(ABC):
 
     def _check_owner(self) -> None:
         job, owner = self.job, self._note.feed if self._note and self._exists() else self.job.feed
+        if owner == job.feed or owner in job.former_names:
+            return
         # A feed that was renamed while its ledger was lost does not know its former name.
-        inherited = owner not in job.other_feeds and any(file.adopted_checksums for file in job.files)
-        if owner != job.feed and owner not in job.former_names and not inherited:
+        if owner in job.other_feeds or not any(file.adopted_checksums for file in job.files):
             raise StampsyncError(f"{self.location} is the merge of feed '{owner}'; remove it, or change `to`")
 
 

@@ -43,6 +43,8 @@ class Day(Struct):
     """Why a file that was not counted may belong to it."""
     listed: Mapping[str, Entry] = {}
     """By path: what the archive was found to hold, perhaps of other dates too."""
+    recorded: RecordedDay | None = None
+    """What the ledger had then."""
 
     def having(self, files: list[File], lost: Collection[int]) -> "Day":
         marked = [replace(file, is_lost=True) if file.current.id in lost else file for file in files] if lost else files
@@ -305,20 +307,22 @@ class Catalog:
             raise Unreachable(f"{located(store, folder)} cannot be read: {reason}")
         # A delivery has an intent before it has a name, and a row before it loses the intent: so this order.
         known = self.intended()
-        rows, here = {date: self._rows(date) for date in dates}, set(self.routes_to(store))
-        known |= {row.path for some in rows.values() for row in some if row.route in here and _knows(row, listed)}
+        recorded, here = {date: self.recorded_day(date) for date in dates}, set(self.routes_to(store))
+        rows = (row for one in recorded.values() for row in one.rows)
+        known |= {row.path for row in rows if row.route in here and _knows(row, listed)}
         found: dict[str, list[Recorded]] = defaultdict(list)
         doubts: dict[dt.date | None, str] = {}
-        for one in self.unrecorded([entry for path, entry in listed.items() if path not in known], dates):
-            if isinstance(one, Doubt):
-                doubts.setdefault(one.date, one.reason)
+        for traced in self.unrecorded([entry for path, entry in listed.items() if path not in known], dates):
+            if isinstance(traced, Doubt):
+                doubts.setdefault(traced.date, traced.reason)
             else:
-                found[one.date].append(one)
+                found[traced.date].append(traced)
         days = []
         for date in dates:
             unrecorded = sorted(found[str(date)], key=lambda row: row.version)
-            files, doubt = self._files(rows[date] + unrecorded), doubts.get(date, doubts.get(None))
-            days.append(self._with_losses(Day(date, files, unrecorded, doubt=doubt, listed=listed), here))
+            one, doubt = recorded[date], doubts.get(date, doubts.get(None))
+            files = self._files(one.rows + unrecorded) if unrecorded else one.files.in_order.copy()
+            days.append(self._with_losses(Day(date, files, unrecorded, doubt=doubt, listed=listed, recorded=one), here))
         return days
 
     def _has_left(self, route: Route) -> bool:

@@ -25,9 +25,11 @@ class FolderWatch(Protocol):
 
 class GrowingDay:
     def __init__(self, catalog: Catalog, day: Day, watch: FolderWatch | None) -> None:
-        """It reads the ledger anew. `watch` has had each folder since before that was listed for `day`."""
+        """It has the ledger as that is now. `watch` has had each folder since before that was listed for `day`."""
         self._catalog, self._store, self.date = catalog, catalog.feed.destination, day.date
-        self._recorded, self._compared = catalog.recorded_day(day.date), replace(day, files=[], unrecorded=[])
+        self._compared = replace(day, files=[], unrecorded=[])
+        still_good = day.recorded if day.recorded and day.recorded.catch_up() is not None else None
+        self._recorded = still_good or catalog.recorded_day(day.date)
         self._lost = {file.current.id for file in day.files if file.is_lost}
         self._here = set(catalog.routes_to(self._store))
         self._entries: dict[str, Entry | None] = {}

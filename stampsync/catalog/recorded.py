@@ -15,16 +15,17 @@ class RecordedDay:
         """`basis` gives all else that the files depend on."""
         self.files = CurrentFiles(feed.same_file, feed.selection)
         self._rows_from, self._find_basis, self._basis = rows_from, basis, basis()
-        self._last = (rows := rows_from(0))[-1:]
-        self.files.add(rows)
+        self.rows = rows_from(0)
+        self.files.add(self.rows)
 
     def catch_up(self) -> list[Change] | None:
         """Give None if more has happened than new rows. It is then of no further use."""
-        rows = self._rows_from(self._last[0].id if self._last else 0)
+        last = self.rows[-1:]
+        rows = self._rows_from(last[0].id if last else 0)
         # A ledger that was restored gives the same ids to other rows.
-        if [*map(_mark, rows[: len(self._last)])] != [*map(_mark, self._last)] or self._find_basis() != self._basis:
+        if [*map(_mark, rows[: len(last)])] != [*map(_mark, last)] or self._find_basis() != self._basis:
             return None
-        new, self._last = rows[len(self._last) :], rows[-1:]
+        self.rows += (new := rows[len(last) :])
         return self.files.add(new)
 
 

@@ -31,6 +31,11 @@ class Standing:
         self._parked = {row for row, reason in self.results.items() if reason is not None}
 
     @property
+    def parked(self) -> dict[int, str]:
+        """By row, why each current file is parked."""
+        return {row: reason for row in sorted(self._parked & self.to_do) if (reason := self.results[row])}
+
+    @property
     def is_as_in_ledger(self) -> bool:
         """Another run, or a repair, may have added results or taken some away."""
         return self._ledger.tally(*self._names) == (len(self.results), sum(self.results), sum(self._parked))

@@ -148,7 +148,7 @@ class Steps:
             if not run.dry_run and (unheard := [row for row in withdrawn if -row.id not in standing.results]):
                 yield from self._undo(step, known, standing, unheard)
                 standing = self._standing(step, known)
-            parked = {row: reason for row in sorted(standing.to_do) if (reason := standing.results.get(row))}
+            parked = standing.parked
             if not (run.dry_run or run.stop.is_set() or is_held_back(run.ledger, run.catalog(self._feed), step, day)):
                 new, passed_over = self._choose(step, known, standing, parked)
                 if new or (day.unreadable and not known.files):
@@ -188,7 +188,7 @@ class Steps:
         if step.step.can_undo:
             if not step.step.per_file:
                 day.require_whole()
-            left = known.offer(known.files, [row for row in standing.to_do if standing.results.get(row)])
+            left = known.offer(known.files, standing.parked)
             job = self._job(step, known, left)
             for done in step.step.withdraw(job, self._jobs.describe_withdrawn(day.date, unheard, left)):
                 yield self._done(step, job, done)

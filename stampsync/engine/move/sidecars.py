@@ -124,7 +124,9 @@ class Sidecars:
                 if self._is_data(file):
                     for path in self._paths_for(file.path):
                         self._oldest_left[path] = min(_changed(file), self._oldest_left.get(path, math.inf))
-        return self._oldest_left.get(sidecar.path.casefold(), math.inf) <= _changed(sidecar)
+        oldest = self._oldest_left.get(sidecar.path.casefold(), math.inf)
+        # With no listing before, a newer file that is still being written was not counted as needing it.
+        return oldest <= _changed(sidecar) if self._paired is None else oldest < math.inf
 
     def _paths_for(self, path: str) -> list[str]:
         return [sidecar.casefold() for kind in self._kinds for sidecar in kind.paths_for(path)]
