@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 
 from stampsync.plugin import Settings, StampsyncError
 from stampsync_tables import Load
@@ -158,3 +159,17 @@ def test_a_server_that_is_down_is_a_passing_fault(archive, url):
         with pytest.raises(StampsyncError) as raised:
             list(step.run(archive.job({"1.csv": ONE})))
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("mode", ["file", "table"])
+def test_a_watchers_load_adds_the_new_file_and_mends_an_emptied_table(archive, database, mode):
+    step = Load(Settings({"url": database.url, "table": "sales", "replace": mode}, archive.home))
+    job = replace(archive.job({f"{number}.csv": f"n\n{number}\n" for number in range(4)}), memo={})
+
+    def written(new):
+        files = [replace(file, new=number == new) for number, file in enumerate(job.files[: new + 1])]
+        return sum(done.rows_written for done in step.run(replace(job, files=files)))
+
+    assert [written(new) for new in range(3)] == [1, 1, 1]
+    database.run("DELETE FROM sales")
+    assert written(3) == 4
