@@ -16,7 +16,7 @@ from hypothesis import settings
 from stampsync.ledger import Ledger
 from stampsync.ledger.copying import copy_ledger
 
-pytest_plugins = ["tests.databases"]
+pytest_plugins = ["tests.databases", "tests.watchers"]
 ON_BOTH_LEDGERS = {"catalog", "engine", "ledger", "repair"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -105,11 +105,16 @@ class Files:
                   WHERE {on_routes(routes)} AND outcome != 'repeated' AND name IN (...) ORDER BY name, id"""
         return list(starmap(Recorded, self._db.rows_among(sql, among=list(dict.fromkeys(names)))))
 
-    def archived(self, routes: Collection[int], date: dt.date, *, only_moved: bool = False) -> list[Recorded]:
-        """Oldest first."""
-        chosen = f"{ARCHIVED} AND gone = 'moved'" if only_moved else ARCHIVED
+    def archived(self, routes: Collection[int], date: dt.date, first: int = 0) -> list[Recorded]:
+        """Oldest first, from the row with that id."""
         sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_by_date
-                  WHERE {on_routes(routes)} AND date = ? AND {chosen} ORDER BY id"""
+                  WHERE {on_routes(routes)} AND date = ? AND id >= ? AND {ARCHIVED} ORDER BY id"""
+        return list(starmap(Recorded, self._db.rows(sql, str(date), first)))
+
+    def gone(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
+        """List those of `archived` whose copies were taken away on purpose."""
+        sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_gone
+                  WHERE {on_routes(routes)} AND date = ? AND gone IS NOT NULL AND {ARCHIVED} ORDER BY id"""
         return list(starmap(Recorded, self._db.rows(sql, str(date))))
 
     def sent_as(self, routes: Collection[int], sent: Sequence[tuple[int, str]]) -> list[Recorded]:

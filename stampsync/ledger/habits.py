@@ -1,6 +1,7 @@
 """What each entry of a feed sent in each period."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
@@ -10,6 +11,9 @@ from stampsync.rules.habits import Sent
 _MOST_PARTS = 16
 """A watcher adds a part for each file, and they would be slow to read."""
 _decode = msgspec.json.Decoder(dict[str, Sent]).decode
+_LARGE = 1 << 14
+_decode_large = lru_cache(maxsize=8)(_decode)
+"""A watcher reads the same few for each file that comes."""
 
 
 class Habits:
@@ -25,7 +29,7 @@ class Habits:
             "SELECT sent FROM habits WHERE feed = ? AND period = ? ORDER BY part", feed, period
         ):
             try:
-                found |= _decode(text)
+                found |= _decode_large(text) if len(text) > _LARGE else _decode(text)
             except msgspec.DecodeError as error:
                 raise self._db.damaged("the senders' history cannot be read") from error
         return found

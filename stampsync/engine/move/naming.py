@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ class Namer:
 
     def __init__(self, run: Run, catalog: Catalog, is_taken: Callable[[str], bool]) -> None:
         self._run, self._catalog, self._feed, self._is_taken = run, catalog, catalog.feed, is_taken
-        self._current_names: dict[dt.date, dict[Hashable, str]] = {}
+        self._current_names: dict[dt.date, tuple[Mapping[Hashable, File], dict[Hashable, str]]] = {}
 
     def archive_name(self, path: str, date: dt.date, match: Match) -> tuple[str, bool]:
         """Give the name, and whether another name has this file's current version."""
@@ -31,8 +31,8 @@ class Namer:
             name = check_length(set_apart(name))
         if not same_file.joins_names:
             return name, False
-        names, key = self._names_of(date), same_file.key(name, match.fields)
-        current = names.setdefault(key, name)
+        (recorded, names), key = self._names_of(date), same_file.key(name, match.fields)
+        current = names.setdefault(key, recorded[key].current.name or "" if key in recorded else name)
         if current == name or folded(_extension(current)) == folded(_extension(name)):
             return current, False
         names[key] = name  # Under the other name's extension, its format would be mistaken.
@@ -95,11 +95,10 @@ class Namer:
         except StampsyncError:  # It fails when it is named for itself.
             return ""
 
-    def _names_of(self, date: dt.date) -> dict[Hashable, str]:
+    def _names_of(self, date: dt.date) -> tuple[Mapping[Hashable, File], dict[Hashable, str]]:
+        """Give the files on record, and the names that this pass has given."""
         if date not in self._current_names:
-            key = self._feed.same_file.key
-            names = ((file.current.name or "", file.fields) for file in self._catalog.recorded(date))
-            self._current_names[date] = {key(name, fields): name for name, fields in names}
+            self._current_names[date] = self._catalog.by_identity(date), {}
         return self._current_names[date]
 
     def _reads_as_a_version(self, name: str, path: str) -> bool:

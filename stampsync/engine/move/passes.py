@@ -39,7 +39,7 @@ class Pass:
         self._run, self._feed, self._memory, self._progress = run, feed, memory, progress
         self._scope, self._only = scope, only
         self._recorders = [Recorder(run, feed, target, progress) for target in feed.targets]
-        self._sidecars = Sidecars(self._recorders[0], memory.bad_checksums) if feed.sidecars else None
+        self._sidecars = Sidecars(self._recorders[0], memory.bad_checksums, scope) if feed.sidecars else None
         self._scan = Scan(feed.source, feed.selection.enters, self._list)
         self._may_wait = not (run.watching or run.dry_run or only)
         self._staged_anything = False
