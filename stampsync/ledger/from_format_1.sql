@@ -17,6 +17,7 @@ INSERT INTO routes SELECT id, feed, absolute(source), absolute(destination), 0, 
 DROP TABLE old_routes;
 
 ALTER TABLE missing ADD time REAL NOT NULL DEFAULT 0;
+ALTER TABLE roster_checks ADD since REAL;
 ALTER TABLE intents RENAME COLUMN receipts TO arrivals;
 ALTER TABLE releases RENAME TO sidecar_uses;
 DROP INDEX releases_by_source;
@@ -36,3 +37,4 @@ CREATE INDEX files_by_mtime ON files (modified_ns, source) WHERE outcome IN ('de
 CREATE INDEX files_adopted ON files (modified_ns) WHERE outcome = 'adopted';
 CREATE INDEX files_repeated ON files (came_for) WHERE came_for IS NOT NULL;
 CREATE INDEX files_taken ON files (taken_from) WHERE taken_from IS NOT NULL;
+CREATE INDEX files_gone ON files (route, date) WHERE gone IS NOT NULL;

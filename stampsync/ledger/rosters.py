@@ -69,14 +69,20 @@ class Rosters:
         rows = self._db.rows("SELECT time FROM roster_checks WHERE feed = ?", feed)
         return rows[0][0] if rows else None
 
-    def mark_checked(self, feed: str, time: float) -> None:
-        self._db.rows(
-            "INSERT INTO roster_checks VALUES (?, ?) ON CONFLICT (feed) DO UPDATE SET time = excluded.time", feed, time
-        )
+    def last_check_since(self, feed: str) -> float | None:
+        rows = self._db.rows("SELECT since FROM roster_checks WHERE feed = ?", feed)
+        return rows[0][0] if rows else None
+
+    def mark_checked(self, feed: str, time: float, since: float | None = None) -> None:
+        self._db.replace("roster_checks", 1, [(feed, time, since)])
 
     def missing(self, feed: str, date: dt.date) -> set[tuple[str, ...]]:
         rows = self._db.rows("SELECT key FROM missing WHERE feed = ? AND date = ?", feed, str(date))
         return {_key(key) for (key,) in rows}
+
+    def missing_among(self, feed: str, date: dt.date, keys: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
+        sql = "SELECT key FROM missing WHERE feed = ? AND date = ? AND key IN (...)"
+        return {_key(key) for (key,) in self._db.rows_among(sql, feed, str(date), among=[*map("/".join, keys)])}
 
     def forget_reports_after(self, feed: str, time: float, today: dt.date) -> set[dt.date]:
         """Drop what a run with a fast clock reported missing. Give its dates."""
