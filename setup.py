@@ -31,13 +31,13 @@ setup(
     ],
     extras_require={
         "airflow": ["apache-airflow>=3.4,<4"],
-        "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24", "pycurl>=7.45.6"],
+        "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.24", "certifi", "pycurl>=7.45.6"],
         "notify": ["apprise>=2.2"],
         "pgp": ["python-gnupg>=0.5.4"],
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
-        "s3": ["boto3>=1.36", "pycurl>=7.45.6"],
+        "s3": ["boto3>=1.36", "certifi", "pycurl>=7.45.6"],
         "sftp": ["asyncssh>=2.26", "fastcrc>=0.5"],
-        "tables": ["chardet>=7.8", "pyarrow>=20", "python-calamine>=0.12", "sqlalchemy>=2.0"],
+        "tables": ["chardet>=7.8", "numpy>=1.26", "pyarrow>=20", "python-calamine>=0.12", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],
     },
     entry_points={
