@@ -83,8 +83,8 @@ class LocalStore(Store):
     def as_destination(self, owner: str, files: int) -> contextlib.AbstractContextManager[Destination]:
         return contextlib.closing(LocalDestination(self.local_path, owner, files))
 
-    def gives_events(self) -> bool:
-        """A share says nothing of what other machines write to it."""
+    def is_on_own_disk(self) -> bool:
+        """If not, it is on a share, which says nothing of what other machines write to it."""
         with closing(os.open(self.local_path, FOLDER_FLAGS)) as fd:
             return syscalls.filesystem_of(fd).local
 

@@ -77,7 +77,7 @@ class Verification:
     def _read_all(self, store: Store, copies: Iterable[Recorded]) -> Iterator[Finding]:
         workers = self._query.config.workers or store.workers
         self._stop.clear()
-        on_own_disk = isinstance(store, LocalStore) and store.gives_events()
+        on_own_disk = isinstance(store, LocalStore) and store.is_on_own_disk()
 
         def start(batch: list[Recorded]) -> Callable[[], list[Finding]]:
             read = partial(self._read_batch, store, batch)

@@ -52,6 +52,7 @@ class StoreSuite:
         for path, data in files.items():
             subject.write(path, data)
         assert subject.files() == files
+        assert [b"".join(reply()) for reply in subject.store.read_all(list(files))] == list(files.values())
 
     def test_it_connects_again_after_close(self, subject: Subject) -> None:
         subject.write("a.csv", b"1")

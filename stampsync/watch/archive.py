@@ -34,7 +34,7 @@ class ArchiveWatch:
                 path = self._root / folder
                 if not folder or not self.covers(folder.rpartition("/")[0]):
                     self._tops[path] = path.stat()
-                if LocalStore(path).gives_events():
+                if LocalStore(path).is_on_own_disk():
                     with _INOTIFY.asking:  # Or else its first events could come before its number is known.
                         self._folders[_INOTIFY.add(os.fsencode(path), _MASK, self._hear)] = folder
                     self._covered.add(folder)

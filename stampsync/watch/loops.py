@@ -151,7 +151,7 @@ class FeedLoop(Loop):
         if self._changes or self._poll or not isinstance(source, LocalStore):
             return
         try:
-            if not source.gives_events():
+            if not source.is_on_own_disk():
                 raise OSError(0, "its filesystem gives no events")
             from stampsync.watch.changes import Changes
 

@@ -7,8 +7,9 @@ import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
+
+from common import with_memory
 
 SIZE, PASSPHRASE = 2_000_000_000, "benchmark"
 FEED = """[[feed]]
@@ -38,25 +39,8 @@ def make():
         gpg.stdin.writelines([b"id,amount,note\n", *[block] * -(-SIZE // len(block))])
 
 
-def memory_of(pid):
-    """The resident bytes of a process and all that it has started."""
-    try:
-        children = [
-            one for task in Path(f"/proc/{pid}/task").iterdir() for one in (task / "children").read_text().split()
-        ]
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0
-    return own + sum(map(memory_of, children))
-
-
 def measure(name, command):
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, memory_of(process.pid))
-            time.sleep(0.05)
-    print(f"{name}: {time.perf_counter() - start:.1f} s, {peak / 1e6:.0f} MB, exit code {process.returncode}")
+    print("{}: {:.1f} s, {:.0f} MB".format(name, *with_memory(command, ".")))
 
 
 if __name__ == "__main__":

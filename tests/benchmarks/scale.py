@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import GIB, KIB, MIB, count_files, flat, land, timed
+from common import GIB, KIB, MIB, count_files, flat, land, timed, with_memory
 
 ONCE = ["stampsync", "once", "--settle", "0"]
 
@@ -34,22 +34,6 @@ class Site:
         start = time.perf_counter()
         subprocess.run(command, cwd=self.home, check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start
-
-    def with_memory(self, command):
-        """Give the seconds, and the peak of the sum of all its processes' resident memory."""
-        os.sync()
-        start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, cwd=self.home, stdout=subprocess.DEVNULL)
-        while process.poll() is None:
-            with contextlib.suppress(OSError):
-                tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
-                family = [process.pid, *(child for task in tasks for child in task.read_text().split())]
-                pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in family)
-                peak = max(peak, pages * os.sysconf("SC_PAGE_SIZE"))
-            time.sleep(0.05)
-        if process.returncode:
-            raise SystemExit(f"{command} failed")
-        return time.perf_counter() - start, peak / 1e6
 
 
 def in_turns(rounds, **trials):
@@ -82,14 +66,14 @@ def million(stack):
     for count in (100_000, 1_000_000):
         site = Site(stack)
         land(site.landing, flat(count, KIB))
-        print("  {:,} files: {:.1f} s, {:.0f} MB".format(count, *site.with_memory(ONCE)), flush=True)
+        print("  {:,} files: {:.1f} s, {:.0f} MB".format(count, *with_memory(ONCE, site.home)), flush=True)
 
 
 def huge(stack):
     site = Site(stack)
     with (site.landing / "holes.bin").open("wb") as file:  # Sparse, to fit in memory; the copy is written in full.
         file.truncate(20 * GIB)
-    print("  20 GiB: {:.1f} s, {:.0f} MB".format(*site.with_memory(ONCE)))
+    print("  20 GiB: {:.1f} s, {:.0f} MB".format(*with_memory(ONCE, site.home)))
 
 
 def fill_ledger(site, rows, per_day):
@@ -120,7 +104,7 @@ def roster(stack):
     fill_ledger(site, 9_900 * 365, 9_900)
     for days in (36, 365):
         last = dt.date(2023, 1, 1) + dt.timedelta(days - 1)
-        result = site.with_memory([*ONCE, "--date", "2023-01-01", "--to", str(last)])
+        result = with_memory([*ONCE, "--date", "2023-01-01", "--to", str(last)], site.home)
         print("  10,000 stores, 100 of them missing, {} dates: {:.1f} s, {:.0f} MB".format(days, *result), flush=True)
 
 

@@ -68,7 +68,7 @@ def refuse_watch(*_):
 @pytest.mark.parametrize(
     ("target", "stand_in", "why"),
     [
-        ("stampsync.local.LocalStore.gives_events", lambda self: False, "gives no events"),
+        ("stampsync.local.LocalStore.is_on_own_disk", lambda self: False, "gives no events"),
         ("stampsync.watch.inotify.inotify_add_watch", refuse_watch, "max_user_watches"),
     ],
 )

@@ -78,11 +78,11 @@ def test_a_landing_folder_that_is_made_anew(site, serve, how):
 
 def test_a_landing_folder_that_appears_between_the_watch_and_the_scan(site, serve, monkeypatch):
     def absent_this_once(store):
-        monkeypatch.setattr(LocalStore, "gives_events", gives_events)
+        monkeypatch.setattr(LocalStore, "is_on_own_disk", is_on_own_disk)
         raise FileNotFoundError
 
-    gives_events = LocalStore.gives_events
-    monkeypatch.setattr(LocalStore, "gives_events", absent_this_once)
+    is_on_own_disk = LocalStore.is_on_own_disk
+    monkeypatch.setattr(LocalStore, "is_on_own_disk", absent_this_once)
     site.feed("settle = 0")
     watcher = serve()
     for count in (1, 2):

@@ -69,7 +69,7 @@ class Selector:
         """Only on a local disk is a writer sure to go on writing into a file that we have renamed."""
         feed, source = self._feed, self._feed.source
         wanted = feed.linger and not (feed.sidecars or feed.keep_source)
-        return bool(wanted and isinstance(source, LocalStore) and source.gives_events())
+        return bool(wanted and isinstance(source, LocalStore) and source.is_on_own_disk())
 
     def own_date(self, path: str, match: Match | None) -> dt.date | None:
         told = (match and match.date) or path_date(path, self._last_year)
