@@ -21,7 +21,7 @@ class FeedThreads:
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._changed = threading.Condition()
-        self._unread: list[Event] = []
+        self._unread: collections.deque[Event] = collections.deque()
         self._to_do: collections.deque[tuple[Iterable[Event], Progress]] = collections.deque()
         self._running: dict[threading.Thread, Progress] = {}
         self._error: BaseException | None = None
@@ -68,7 +68,7 @@ class FeedThreads:
         with self._changed:
             if self._running and len(self._unread) < _MOST_UNREAD:
                 self._changed.wait(_TICK)  # A wake-up for each event would cost more than the event.
-            events, self._unread = self._unread, []
+            events = [self._unread.popleft() for _ in range(len(self._unread))]
             self._changed.notify_all()
         return events
 
@@ -102,11 +102,11 @@ class FeedThreads:
 
     def _hand_over(self, events: Iterable[Event], progress: Progress) -> None:
         for event in events:
-            with self._changed:
-                self._unread.append(event)
-                while len(self._unread) >= _MOST_UNREAD and threading.current_thread() in self._running:
-                    self._changed.notify_all()
-                    with progress.watched(False):
+            self._unread.append(event)  # A deque needs no lock, which would cost more than the event.
+            if len(self._unread) >= _MOST_UNREAD:
+                with self._changed, progress.watched(False):
+                    while len(self._unread) >= _MOST_UNREAD and threading.current_thread() in self._running:
+                        self._changed.notify_all()
                         self._changed.wait(_TICK)
 
 

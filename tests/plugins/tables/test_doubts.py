@@ -221,7 +221,7 @@ def test_a_table_in_any_dialect_is_read_exactly_or_parked(archive, monkeypatch, 
     # Nothing in a file need show an escape, another quote or a missing header, so those are always told.
     options = {"escape": escape, "quote": quote if told or quote != '"' else None}
     options |= {} if header else {"header": False, "columns": names}
-    options |= {"delimiter": delimiter, "total_row": "keep", "header": header} if told else {}
+    options |= {"delimiter": delimiter, "total_row": "keep", "header": header, "comment": ""} if told else {}
     monkeypatch.setattr("stampsync_tables.reader.BLOCK_SIZE", data.draw(st.sampled_from([7, 1 << 20])))
     monkeypatch.setattr("stampsync_tables.reader.SMALL_BLOCK", data.draw(st.sampled_from([0, 1 << 20])))
     content = "".join(lines).encode(data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])))
