@@ -39,7 +39,7 @@ def odd_delimiter(start: Iterable[str]) -> str | None:
         in_names = mark in ":#@!*=" and times == 1  # as in `Order #1`
         among_bars = "|" in lines[0] and "|" not in mark
         fitting = sum(line.count(mark) >= lines[0].count(mark) for line in lines[1:])
-        is_beside_quote = any(f'{mark}"' in line for line in lines[1:])  # a quoted value may span lines
+        is_beside_quote = any(mark + quote in line for line in lines[1:] for quote in "\"'")  # a value may span lines
         if not in_names and not among_bars and (is_beside_quote or fitting * 2 >= len(lines) - 1):
             return f'the fields seem parted by "{printable(mark)}"; set `delimiter`'
     if len(lines) > 1 and not re.search("[,;\t|]", "".join(lines)) and _are_spaced(lines):

@@ -54,8 +54,11 @@ def find_header(file: TextFile, options: Options, of_workbook: bool = False) -> 
     if not dialects:
         raise Malformed("the delimiter is also `quote` or `escape`; set `delimiter`", 0)
     found = _named(lines, start, dialects, options) if search else _guessed(lines, start, dialects, options)
-    settled = given or (found and (search or (found.row.start > start and len(found.row.cells) > 2)))
-    if not settled and (problem := doubts.odd_delimiter(map(bytes.decode, lines[start : start + 20]))):
+    sample = lines[start : start + 20]
+    if found and found.row.start > start and len(found.row.cells) > 2:
+        # A title may share a mark with the values, as times do. If the header has it too, the title is the header.
+        sample = [*itertools.islice(filter(bytes.strip, lines[start : found.row.start]), 1), lines[found.row.start]]
+    if not (given or (found and search)) and (problem := doubts.odd_delimiter(map(bytes.decode, sample))):
         raise Malformed(problem, 0, start)
     if found is None:
         if options.header is False and options.columns and not _quote_fault(lines, start, dialects[0]):

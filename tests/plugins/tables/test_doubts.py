@@ -213,6 +213,8 @@ def test_a_table_in_any_dialect_is_read_exactly_or_parked(archive, monkeypatch, 
     assume(
         header or not all(cell[:1] in " " for first in rows[:1] for cell in first[1:])
     )  # or the space is the delimiter's
+    # With no header, "~;" is as good a row of another dialect.
+    assume(header or told or delimiter not in "~þ" or not rows or set(",;\t|").isdisjoint("".join(rows[0])))
     lines = []
     for cells in [names] * header + rows:
         dialect = {"delimiter": delimiter, "quotechar": quote, "escapechar": escape, "doublequote": not escape}
@@ -234,5 +236,12 @@ def test_a_table_in_any_dialect_is_read_exactly_or_parked(archive, monkeypatch, 
         ]
 
 
-def test_an_odd_delimiter_is_noticed_where_a_value_spans_lines(archive):
-    assert "set `delimiter`" in archive.refusal('id~name~amount\n~"\r1"~\n')
+@pytest.mark.parametrize("quote", "\"'")
+def test_an_odd_delimiter_is_noticed_where_a_value_spans_lines(archive, quote):
+    assert "set `delimiter`" in archive.refusal(f"id~name~amount\n~{quote}\r1{quote}~\n", quote=quote)
+
+
+def test_a_header_with_an_odd_delimiter_is_no_title_above_values_with_commas(archive):
+    assert 'parted by "~"' in archive.refusal("id~address\nA~1 High St,Leeds,UK\nB~2 Low St,York,UK\n")
+    table = "id,time,note\n1,10:00:00,a\n2,11:00:00,b\n"
+    assert archive.merged(f"Run at 09:00:00\n{table}") == table
