@@ -38,6 +38,8 @@ class Case(NamedTuple):
     in_folders: bool = False
     is_adopted: bool = False
     """To save time, the earlier files are put in the archive and called done."""
+    one_name: bool = False
+    """Each file is a version of the same one."""
 
 
 CASES = {
@@ -57,6 +59,7 @@ CASES = {
     "load": Case(LOAD, "load"),
     "snapshot": Case(f'{LOAD}replace = "table"', "load"),
     "merge-and-load": Case(MERGE + LOAD, "load"),
+    "versions": Case(ROSTER, one_name=True),
 }
 
 
@@ -70,7 +73,7 @@ class Site:
         feed = 'name = "sales"\nsource = "landing"\ndestination = "raw"\nmatch = "{store}_{date:%Y%m%d}.csv"'
         (home / "stampsync.toml").write_text(f'timezone = "UTC"\n[[feed]]\n{feed}\nsettle = 0\n{case.settings}')
         (home / "landing").mkdir()
-        for _ in range(files):
+        for _ in range(1 if case.one_name else files):
             self.land(f"raw/date={self.date}" if case.is_adopted else "landing")
         self.run(*(["adopt", "--done"] if case.is_adopted else ["once"]), "--date", str(self.date))
 
@@ -81,6 +84,7 @@ class Site:
         store = self.stores.pop()
         lines = (f"{row},item {hash((int(store[1:]), row)) % 9973},{row * 37 % 100}.50\n" for row in range(self.rows))
         data = "".join(["id,item,amount\n", *lines]).encode()
+        store = self.stores[0] if self.case.one_name else store
         path = self.home / folder / (store * self.case.in_folders) / f"{store}_{self.date:%Y%m%d}.csv"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
@@ -143,6 +147,9 @@ def measure(case, files, arrivals, rows, rate):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         site = Site(Path(home), CASES[case], files, rows)
         with Watcher(site) as watcher:
+            for _ in range(files * site.case.one_name):
+                site.land()
+                watcher.await_end()
             watcher.await_idle(0.5)
             watcher.singles(2)  # These import the libraries.
             cpu, delay = watcher.singles(arrivals)

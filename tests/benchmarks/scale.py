@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from common import GIB, KIB, MIB, count_files, flat, land, timed, with_memory
@@ -60,6 +61,24 @@ def unchanged(stack):
     for command in commands.values():
         timed(command, site.home)
     show(in_turns(5, **{name: lambda c=c: timed(c, site.home) for name, c in commands.items()}))
+
+
+def verify(stack):
+    """With the caches dropped, which needs root."""
+
+    def cold(command, site):
+        os.sync()
+        Path("/proc/sys/vm/drop_caches").write_text("3")
+        site.time([command[0], "--help"])  # Only the archive and the ledger are to be cold, not the program.
+        return site.time(command)
+
+    commands = {"b3sum": ["find", "raw", "-type", "f", "-exec", "b3sum", "{}", "+"], "verify": ["stampsync", "verify"]}
+    for count, size in ((20_000, 4 * KIB), (200, 5 * MIB), (1, GIB)):
+        site = Site(stack)
+        land(site.landing, flat(count, size))
+        site.time(ONCE)
+        print(f" {count:,} of {size // KIB:,} KiB")
+        show(in_turns(5, **{name: partial(cold, command, site) for name, command in commands.items()}))
 
 
 def million(stack):
@@ -159,7 +178,9 @@ def interfaces(stack):
     show(in_turns(3, **trials))
 
 
-CASES = {case.__name__: case for case in (idle, unchanged, neighbour, interfaces, ledger, roster, huge, million)}
+CASES = {
+    case.__name__: case for case in (idle, unchanged, verify, neighbour, interfaces, ledger, roster, huge, million)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
