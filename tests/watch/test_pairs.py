@@ -34,6 +34,16 @@ def test_a_marker_in_any_letter_case_frees_its_file_with_no_listing(site, serve,
     assert not listed
 
 
+def test_a_marker_is_found_when_its_file_comes_again_with_one_in_another_letter_case(site, serve):
+    site.feed('settle = 0\nmarker = "{name}.done"')
+    watcher = serve()
+    for count, ending in enumerate(["DONE", "Done", "dOne", "doNe", "donE", "DOne", "doNE", "DonE"], 1):
+        site.land("a.csv", f"version {count}")
+        site.land(f"a.csv.{ending}", "")
+        watcher.wait("delivered", count)
+        site.wait_for(lambda: not any(site.landing.iterdir()), 10)
+
+
 def test_a_shared_marker_stays_for_a_file_that_is_still_being_written(site, serve, monkeypatch):
     monkeypatch.setattr("stampsync.watch.changes._IF_NO_CLOSE", 3600)
     site.feed('settle = 0\nmarker = "{stem}.fin"')

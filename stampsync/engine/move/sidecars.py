@@ -1,7 +1,7 @@
 """Markers and checksum files: waiting for them, believing them once, and removing them after their files."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stampsync.catalog.scan import Scan, Scope
 from stampsync.engine.move.notes import SourceNotes
@@ -41,7 +41,8 @@ class Sidecars:
         self._unsaved: list[tuple[str, str, str, str]] = []
         self._uses: dict[tuple[str, str], tuple[dict[str, str], int | None]] = {}
         self._sums: tuple[tuple[str, str], Sums] | None = None
-        self._spellings = {spelling_key(path): path for path in self._paired or ()}
+        self._spellings: dict[str, list[str]] = {}
+        self._learn_spellings(self._paired or ())
         self._listed: set[str] = set()
         self._listed_again: set[str] = set()
         self._oldest_left: dict[str, float] = {}
@@ -142,11 +143,14 @@ class Sidecars:
             return found
         folder = path.rpartition("/")[0]
         if self._paired is None and folder not in self._listed:
-            paths = (entry.path for entry in self._feed.source.list(folder))
-            self._spellings |= {spelling_key(other): other for other in paths if self.is_sidecar(other)}
+            self._learn_spellings(entry.path for entry in self._feed.source.list(folder))
             self._listed.add(folder)
-        other = self._spellings.get(spelling_key(path))
-        return self._feed.source.stat(other) if other else None
+        # A watcher also knows spellings that have gone since.
+        return next(filter(None, map(self._feed.source.stat, self._spellings.get(spelling_key(path), ()))), None)
+
+    def _learn_spellings(self, paths: Iterable[str]) -> None:
+        for path in filter(self.is_sidecar, paths):
+            self._spellings.setdefault(spelling_key(path), []).append(path)
 
     def _staleness(self, kind: Sidecar, sidecar: Entry, file: Entry, path: str) -> str | None:
         key = (sidecar.path, version_of(sidecar))
