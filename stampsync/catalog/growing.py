@@ -30,6 +30,8 @@ class GrowingDay:
         self._compared = replace(day, files=[], unrecorded=[])
         still_good = day.recorded if day.recorded and day.recorded.catch_up() is not None else None
         self._recorded = still_good or catalog.recorded_day(day.date)
+        self.withdrawn = [row for row in self._recorded.rows if row.gone == "moved"]
+        """From the same rows as the files. A step would never undo one that it was offered as both."""
         self._lost = {file.current.id for file in day.files if file.is_lost}
         self._here = set(catalog.routes_to(self._store))
         self._entries: dict[str, Entry | None] = {}

@@ -50,6 +50,7 @@ class Standing:
 class KnownDay:
     def __init__(self, growing: GrowingDay, jobs: Jobs) -> None:
         self._growing, self.day, self._began = growing, growing.day, time.monotonic()
+        self.withdrawn = growing.withdrawn
         self.files: dict[int, Delivered] = {}
         """By row, each as if a step had done it."""
         self.rows: dict[str, int] = {}

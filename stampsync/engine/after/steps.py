@@ -127,11 +127,11 @@ class Steps:
 
     def _day(self, known: KnownDay, due: int | None) -> Iterator[Event]:
         run, feed, follow_ups, day = self._run, self._feed, self._run.ledger.follow_ups, known.day
-        withdrawn, retry = run.catalog(feed).withdrawn(day.date), False
+        retry = False
         with self._progress.watched(False):  # A step bounds its own waits.
-            for step in feed.steps if known.files or day.unreadable or withdrawn else ():
+            for step in feed.steps if known.files or day.unreadable or known.withdrawn else ():
                 began = time.monotonic()
-                retry |= yield from self._step(step, known, withdrawn)
+                retry |= yield from self._step(step, known)
                 self.per_file_seconds += (time.monotonic() - began) * step.step.per_file
         self.must_retry |= retry
         stays_due = retry or day.date in self.waiting
@@ -140,12 +140,12 @@ class Steps:
         elif due is not None and not (stays_due or run.dry_run or run.stop.is_set()):
             follow_ups.finish(feed.name, "steps", day.date, due)
 
-    def _step(self, step: FeedStep, known: KnownDay, withdrawn: list[Recorded]) -> Generator[Event, None, bool]:
+    def _step(self, step: FeedStep, known: KnownDay) -> Generator[Event, None, bool]:
         """Return whether it has to be tried again."""
         run, day, parked = self._run, known.day, {}
         try:
             standing = self._standing(step, known)
-            if not run.dry_run and (unheard := [row for row in withdrawn if -row.id not in standing.results]):
+            if not run.dry_run and (unheard := [row for row in known.withdrawn if -row.id not in standing.results]):
                 yield from self._undo(step, known, standing, unheard)
                 standing = self._standing(step, known)
             parked = standing.parked
