@@ -110,5 +110,5 @@ def _group_with(row: int, present: BinaryIO) -> tuple[range, pa.Table]:
     file, rows = pyarrow.parquet.ParquetFile(present), range(0)
     for number in range(file.num_row_groups):
         if row in (rows := range(rows.stop, rows.stop + file.metadata.row_group(number).num_rows)):
-            break
-    return rows, file.read_row_group(number, use_threads=False)
+            return rows, file.read_row_group(number, use_threads=False)
+    raise OSError(0, "it has lost rows while they were being copied")

@@ -123,14 +123,18 @@ class LocalOutput(Output):
 
     def __init__(self, folder: Path, to: str, job: Job) -> None:
         self.path = folder / Path(to).expanduser()
+        self._opened: tuple[BinaryIO, object] | None = None
         # Relative, so that the note still applies when the config, state and outputs move together.
         super().__init__(str(self.path), os.path.relpath(self.path, folder), job)
 
     def open_if_it_has(self, hashed: str) -> contextlib.AbstractContextManager[BinaryIO | None]:
-        """`publish` finds an edit that is made after this."""
-        with contextlib.suppress(OSError):
-            if self._present_hash() == hashed:
-                return self.path.open("rb")
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_it_has:
+            if self.path.is_file():
+                self._opened = (file := unless_it_has.enter_context(self.path.open("rb"))), _last_write(file)
+                if _hash_of(file) == hashed:
+                    unless_it_has.pop_all()
+                    return file
+        self._opened = None
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -146,6 +150,8 @@ class LocalOutput(Output):
             path.unlink(missing_ok=True)
 
     def publish(self, draft: Draft, write_again: Callable[[Draft], object]) -> None:
+        if self._opened and _last_write(self._opened[0]) != self._opened[1]:
+            raise StampsyncError(f"{self.location} was written to while its rows were being copied")
         note = self._next_note(draft, self._present_hash())
         draft.flush()
         with contextlib.suppress(OSError, AttributeError):  # Not every system has extended attributes.
@@ -181,7 +187,17 @@ class LocalOutput(Output):
         if self.path.is_symlink() or not self.path.is_file():
             return "not a file"
         with self.path.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            return _hash_of(file)
+
+
+def _hash_of(file: io.BufferedReader) -> str:
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _last_write(file: BinaryIO) -> object:
+    """Not its ctime, which changes when a reader moves it away."""
+    stat = os.fstat(file.fileno())
+    return stat.st_size, stat.st_mtime_ns
 
 
 def _decoded(read: Callable[[], bytes | str]) -> Note | None:
