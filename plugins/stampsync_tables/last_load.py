@@ -7,21 +7,27 @@ from msgspec import Struct
 from stampsync.plugin import Delivered
 from stampsync_tables.routing import Router, described
 from stampsync_tables.table import Table
+from stampsync_tables.text import Malformed
 
 
 class LastLoad(Struct):
     last_files: dict[str, Delivered]
     """By table. One that was emptied, or restored from a backup, lacks the record of the last."""
+    filled: set[str]
+    """The snapshots that this watcher has loaded. Another may lack rows, so no file may simply join it."""
     states: dict[str, object]
     files: int
     """How many of the date's files had been done."""
 
     @classmethod
-    def take(cls, router: Router, last_files: Mapping[str, Delivered], files: int) -> "LastLoad":
-        return cls(dict(last_files), _states(router, last_files), files)
+    def take(cls, router: Router, last_files: dict[str, Delivered], filled: set[str], files: int) -> "LastLoad":
+        return cls(last_files, filled, _states(router, last_files), files)
 
     def still_holds(self, router: Router) -> bool:
-        return _states(router, self.last_files) == self.states
+        try:
+            return _states(router, self.last_files) == self.states
+        except Malformed:  # One table has been made unfit, and the files of the others go on.
+            return False
 
 
 def _states(router: Router, last_files: Mapping[str, Delivered]) -> dict[str, object]:

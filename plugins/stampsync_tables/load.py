@@ -86,22 +86,23 @@ class Loader:
         self.done: list[Delivered] = []
         self.rows = 0
         self._last_files: dict[str, Delivered] = {}
+        self._filled: set[str] = set()
 
     def load(self) -> Iterator[Parked]:
         job, new = self.job, [file for file in self.job.files if file.new]
         last: LastLoad | None = job.memo.pop("last", None) if job.memo else None
         if last and not last.still_holds(self.router):
             last = None
-        self._last_files = last.last_files if last else {}
+        if last:
+            self._last_files, self._filled = last.last_files, last.filled
         has_only_grown = last and last.files == len(job.files) - len(new)
         if self.options.replace != "table":
             yield from self._load_new_files(new if last else job.files)
         elif not (has_only_grown and self.options.snapshot == "date" and self._add_to_snapshot(new)):
-            self._last_files = {}  # No file may join a table that this leaves as it is, which may be wrong.
             yield from self._replace_tables()
         if job.memo is not None:
             files = len(job.files) - len(new) + sum(file.new for file in self.done)
-            job.memo["last"] = LastLoad.take(self.router, self._last_files, files)
+            job.memo["last"] = LastLoad.take(self.router, self._last_files, self._filled, files)
 
     def result(self) -> Iterator[Done]:
         if self.done:
@@ -152,7 +153,7 @@ class Loader:
             self._keep_private(sheets)
             with self.database.suspecting_the_file(), self.database.transaction(described(by_table)):
                 # Within the transaction, as another feed's snapshot may have come since.
-                if not all(map(self._has_last_file, by_table)):
+                if not all(map(self._is_as_filled, by_table)):
                     return False
                 for table, some in by_table.items():
                     table.records.write(files_of(some))
@@ -162,14 +163,17 @@ class Loader:
             return True
         return False
 
-    def _has_last_file(self, table: Table) -> bool:
-        last, records = self._last_files.get(table.target.full_name), table.records
-        return last is not None and records.find([last])[last.key].get(records.id_of(last)) == records.wanted(last)
+    def _is_as_filled(self, table: Table) -> bool:
+        if table.target.full_name not in self._filled:
+            return False
+        last, records = self._last_files[table.target.full_name], table.records
+        return records.find([last])[last.key].get(records.id_of(last)) == records.wanted(last)
 
     def _replace_tables(self) -> Iterator[Parked]:
         """One transaction for the whole snapshot, so that nobody sees a table empty or half full."""
         routes, unroutable = self._route(self.job.files)
         yield from unroutable
+        self._last_files = {table.target.full_name: files[-1] for table, files in routes.items()}
         with self.database.transaction(described(routes)):
             current = {table for table in routes if not table.is_superseded()}
         wanted = {file.key for table in current for file in routes[table]}
@@ -206,9 +210,11 @@ class Loader:
         # One that was loaded, and has left the archive since, keeps its rows.
         parked, keys = {one.file.key: one for one in unroutable if one.file.new}, set()
         for table, files in routes.items():
-            self._last_files.setdefault(table.target.full_name, files[-1])
             with self.database.transaction(described([table])):
                 due = table.lacking(files)
+                lacking = {file.key for file in due}
+                if held := [file for file in files if file.key not in lacking]:
+                    self._last_files.setdefault(table.target.full_name, _last_delivered(held))
                 if self.options.replace == "nothing" and not table.was_empty:  # only its record may have been deleted
                     due = [file for file in due if file.new]
                 if any(file.adopted for file in due) and table.may_hold_rows_of_others():
@@ -260,8 +266,8 @@ class Loader:
     def _newest(self, sheets: Sequence[FileSheet]) -> dict[Table, list[FileSheet]]:
         by_table = self.router.sort(sheets)
         for table, some in by_table.items() if self.options.snapshot == "file" else ():
-            last = max(reversed(some), key=lambda sheet: sheet.file.values["now"])  # type: ignore[arg-type, return-value]
-            by_table[table] = [sheet for sheet in some if sheet.file is last.file]
+            last = _last_delivered(files_of(some))
+            by_table[table] = [sheet for sheet in some if sheet.file is last]
         return by_table
 
     def _load_snapshot(self, by_table: dict[Table, list[FileSheet]]) -> Faults:
@@ -280,7 +286,9 @@ class Loader:
                         rows += table.insert(some, {} if together else faults)
                 if len(files_of(sheets)) > 1:  # a refusal at the commit could be for any of them
                     until_committed.close()
-            self._note_loaded({table: by_table[table] for table in changed})
+            self._note_loaded(by_table)
+            self._filled &= {table.target.full_name for table in by_table}
+            self._filled |= {table.target.full_name for table in changed}
             return rows
 
         if any(len(group) > 1 for group in _groups(by_file(sheets))):
@@ -298,6 +306,10 @@ class Loader:
                 except Malformed as other:
                     faults[sheet] = other
         return faults
+
+
+def _last_delivered(files: Sequence[Delivered]) -> Delivered:
+    return max(reversed(files), key=lambda file: file.values["now"])  # type: ignore[arg-type, return-value]
 
 
 def _groups(files: Sequence[list[FileSheet]]) -> Iterator[list[list[FileSheet]]]:

@@ -265,6 +265,16 @@ def restore_warehouse(one):
     shutil.copy(one.home / "backup.db", one.home / "warehouse.db")
 
 
+def restore_warehouse_after_a_restart_and_a_bad_file(one):
+    shutil.copy(one.home / "warehouse.db", one.home / "backup.db")
+    one.land("S98_20240115.csv", "id,item\n98,x\n")
+    one.turn()
+    one.restart("")
+    one.land("S99_20240115.csv", "other,id\nx,1\n")
+    one.turn()
+    shutil.copy(one.home / "backup.db", one.home / "warehouse.db")
+
+
 def park_the_whole_snapshot(one):
     for number in range(30):
         one.land(f"S{number:02}_20240115.csv", "id,item\n1,2\n1,2,3,4\n")
@@ -307,6 +317,7 @@ CHANGES = {
     "version": lambda one: one.land("S03_20240115.csv", "id,item\n3,corrected\n"),
     "name-of-a-seeming-version": land_the_name_that_another_seemed_a_version_of,
     "warehouse-restored": restore_warehouse,
+    "warehouse-restored-later": restore_warehouse_after_a_restart_and_a_bad_file,
     "snapshot-all-parked": park_the_whole_snapshot,
     "snapshot-cut-and-left": cut_the_snapshot_and_park_a_file,
     "overflow": overflow_the_watch,
@@ -341,3 +352,87 @@ def test_a_withdrawal_is_noticed_from_the_ledger_alone(busy):
     assert len(catalog.by_identity(date)) == 30
     CHANGES["withdrawn"](busy[0])
     assert len(catalog.by_identity(date)) == 29
+
+
+@pytest.mark.parametrize("remembers", [True, False])
+def test_a_file_that_is_withdrawn_as_a_turn_begins_leaves_all_that_was_made(busy, monkeypatch, remembers):
+    one, real = busy[0], Steps._day
+
+    def withdraw_first(*arguments):
+        monkeypatch.setattr(Steps, "_day", real)
+        one.run.ledger.follow_ups.add("a", "steps", [DATE], 0)
+        with monkeypatch.context() as patch:  # Its own steps wait for this turn.
+            patch.setattr(Steps, "__iter__", lambda _: iter(()))
+            CHANGES["withdrawn"](one)
+        return real(*arguments)
+
+    one.remembers = remembers
+    monkeypatch.setattr(Steps, "_day", withdraw_first)
+    one.land("S05x_20240115.csv", "id,item\n1,new\n")
+    one.turn()
+    one.turn()
+    assert "S03" not in (one.home / "out.csv").read_text()
+    assert one.sql("SELECT * FROM sales WHERE id = '3'") == one.sql("SELECT * FROM snapshot WHERE id = '3'") == []
+
+
+@pytest.fixture
+def routed(driven):
+    """It has a snapshot and a table for each of two stores, and has been restarted since it loaded them."""
+    one, step = driven[0], '[[feed.step]]\ntype = "load"\n'
+    steps = f'{step}table = "last_{{store}}"\nreplace = "table"\n{step}table = "all_{{store}}"'
+    one.restart(steps)
+    for store in "AB":
+        one.land(f"{store}_20240115.csv", "id,item\n1,x\n")
+    one.turn()
+    one.restart(steps)
+
+    def arrive_for(store):
+        one.land(f"{store}_20240115.{len(one.archived())}.csv", "id,item\n2,x\n")
+        return one.turn()
+
+    return one, arrive_for
+
+
+def test_a_snapshot_that_was_dropped_comes_back_with_a_file_for_another_table(routed):
+    one, arrive_for = routed
+    arrive_for("B")
+    one.sql("DROP TABLE last_a")
+    arrive_for("B")
+    assert one.sql("SELECT * FROM last_a") == [("1", "x")]
+
+
+def test_snapshots_of_one_step_each_grow_once_they_have_been_loaded(routed):
+    one, arrive_for = routed
+    for store in "AB":
+        arrive_for(store)
+    one.sql("UPDATE last_a SET item = 'not loaded again'")
+    arrive_for("A")
+    assert [item for (item,) in one.sql("SELECT item FROM last_a")] == [*["not loaded again"] * 2, "x"]
+
+
+def test_a_table_that_was_made_unfit_does_not_fail_a_file_for_another(routed):
+    one, arrive_for = routed
+    arrive_for("B")
+    one.sql("ALTER TABLE all_a DROP COLUMN _stampsync_file")
+    assert {event for event, _, _ in arrive_for("B")} == {"delivered", "step"}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_an_output_that_is_written_over_while_it_is_copied_from_is_not_believed(busy, monkeypatch, name):
+    one, real = busy[0], Parts.plan
+    before = (one.home / name).read_bytes()
+    for each in busy:
+        each.land("S00x_20240115.csv", "id,item\n99,x\n")
+        each.turn()
+        each.land("S99_20240115.csv", "id,item\n1,new\n")
+
+    def restore_first(parts, sheets):
+        if parts.present and parts._output.location == str(one.home / name):
+            monkeypatch.setattr(Parts, "plan", real)
+            (one.home / name).write_bytes(before)
+        return real(parts, sheets)
+
+    monkeypatch.setattr(Parts, "plan", restore_first)
+    for each in busy * 2:
+        each.turn()
+    assert one.made() == busy[1].made()
