@@ -309,7 +309,7 @@ class Loader:
 
 
 def _last_delivered(files: Sequence[Delivered]) -> Delivered:
-    return max(reversed(files), key=lambda file: file.values["now"])  # type: ignore[arg-type, return-value]
+    return max(reversed(files), key=lambda file: file.time)
 
 
 def _groups(files: Sequence[list[FileSheet]]) -> Iterator[list[list[FileSheet]]]:

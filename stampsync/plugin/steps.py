@@ -47,6 +47,8 @@ class Delivered(Struct, frozen=True):
     decrypter: Decrypter | None = None
     stamp: int | None = None
     """It differs once the archive's copy, its `values` or the keys do. With None, nobody can tell."""
+    time: float = 0
+    """Of its delivery. Order by this: `now` has only whole seconds."""
 
     def contents(self, fetched: Path, members: Collection[str] = ()) -> AbstractContextManager[list["Member"]]:
         """Open what `fetch` gave, decrypted and unpacked. Raise `Unreadable` before any byte of a bad message."""

@@ -95,7 +95,7 @@ class CopyStep(Step):
         return self._encrypter.check() if self._encrypter else None
 
     def run(self, job: Job) -> Iterator[Done | Parked | Waiting]:
-        new = sorted((file for file in job.files if file.new), key=lambda file: file.values["now"])  # type: ignore[arg-type, return-value]
+        new = sorted((file for file in job.files if file.new), key=lambda file: file.time)
         notes = {file.key: CopyNotes(job, file, self._place.location(self._place.template.text)) for file in new}
         if job.again:  # A file in doubt must be sent again without the date's others, which surely went.
             for one in [one for one in notes.values() if one.is_in_doubt] or notes.values():

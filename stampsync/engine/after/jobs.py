@@ -78,6 +78,7 @@ class Jobs:
             replaces=file.aliases - keys,
             decrypter=feed.contents.decrypter,
             stamp=self._stamp(file, location, entry) if entry else None,
+            time=row.time,
         )
 
     def _stamp(self, file: File, location: str, entry: Entry) -> int:

@@ -436,3 +436,13 @@ def test_an_output_that_is_written_over_while_it_is_copied_from_is_not_believed(
     for each in busy * 2:
         each.turn()
     assert one.made() == busy[1].made()
+
+
+def test_the_last_delivered_file_is_the_snapshot_even_within_one_second(driven):
+    one = driven[0]
+    one.restart('[[feed.step]]\ntype = "load"\ntable = "last"\nreplace = "table"\nsnapshot = "file"')
+    for store, time in (("B", 4e9 + 0.1), ("A", 4e9 + 0.2)):
+        one.run.clock = lambda time=time: time
+        one.land(f"{store}_20240115.csv", f"id,item\n1,{store}\n")
+        one.turn()
+    assert one.sql("SELECT item FROM last") == [("A",)]

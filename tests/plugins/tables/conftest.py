@@ -40,7 +40,9 @@ class Archive:
             values["kind"] = name.partition("_")[0]
             checksum = hashlib.sha256(path.read_bytes()).hexdigest()
             fetch = lambda path=path: contextlib.nullcontext(path)  # noqa: E731
-            delivered.append(Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch))
+            delivered.append(
+                Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch, time=minute)
+            )
         delivered.sort(key=lambda file: file.key)
         return Job(
             feed, date, delivered, {"feed": feed, "date": date, "now": NOW}, self.home / "state", notes=self.notes
