@@ -78,7 +78,8 @@ class TextFile:
                 self.encoding = self.encoding or self._detect(raw, offset)
                 decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                 chunk = self._recode(decoder, raw, offset)
-            chunk = chunk if offset else chunk.removeprefix(codecs.BOM_UTF8)
+            # A file that was saved twice can have two byte-order marks, and one would be part of the first name.
+            chunk = chunk if offset else chunk.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
             offset += len(chunk)
             yield chunk
 

@@ -33,6 +33,7 @@ SAVED = {
     "all quoted": saved(";", quoting=csv.QUOTE_ALL),
     "sep line": "sep=^\r\n" + saved("^"),
     "byte-order mark": "\ufeff" + CLEAN,
+    "two byte-order marks": "\ufeff\ufeff" + saved(quoting=csv.QUOTE_ALL),
     "utf-16": saved("\t").encode("utf-16"),
     "utf-16 with no mark": CLEAN.encode("utf-16-be"),
     "windows-1252": CLEAN.encode("cp1252"),
