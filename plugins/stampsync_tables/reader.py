@@ -6,7 +6,7 @@ that they or Arrow refuse goes to the standard library's strict reader, which ha
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +26,8 @@ BLOCK_SIZE = 1 << 20
 SMALL_BLOCK, SMALL_SEARCH = 12 << 10, 48 << 10
 """Below these, `csv` and `re` are done sooner than Arrow, which takes long to start."""
 MAX_COLUMNS = 4000
+PADDING = '\ufeff\xa0" '
+"""What may stand around a name where the header comes again."""
 
 
 class Reader:
@@ -142,9 +144,9 @@ class Reader:
             raise Malformed(f"{error}; {advice}", block.offset, error.lines) from None
 
     def _is_header_again(self, row: Row, block: Block) -> bool:
-        if row.cells[0].strip('\ufeff" ').lower() not in self._names:
+        if row.cells[0].strip(PADDING).lower() not in self._names:
             return False
-        names = [name.strip('"').lower() for name in trimmed(row.cells)]
+        names = _compared(row.cells)
         if names != self._names and sorted(names) == sorted(self._names):
             raise Malformed("this is the header again, with its columns in another order", block.offset, row.start)
         return names == self._names
@@ -181,16 +183,30 @@ class Reader:
         return f"{problem}; if the rows end here, set `footer`"
 
 
+def _compared(cells: Sequence[str]) -> list[str]:
+    return [name.strip(PADDING).lower() for name in trimmed(cells)]
+
+
 @functools.lru_cache(maxsize=64)
 def _suspect_lines(cells: tuple[str, ...], delimiter: str) -> tuple[list[str], str]:
     """Its names, and an expression for a line that starts with two of them or may be a comment."""
-    names = trimmed(cells)
+    names = _compared(cells)
     if len(names) < 2 or all(kind(name) != "word" for name in names):
         return [], "# "  # a lone name, or a row of years, may as well be a record
-    name = "|".join(_literal(name[:20]) + r"[^\r\n]*?" * (len(name) > 20) for name in names[:50] if name)
-    first, second = name + "|" * (not names[0]), name + "|" * (not names[1])
-    line = rf'(?:\xef\xbb\xbf)?[ "]*(?i:{first})[ "]*{_literal(delimiter)}[ "]*(?i:{second})'
-    return [name.lower() for name in names], f"(?:# |{line})"
+    name, mark = "|".join(map(_spellings, filter(None, names[:50]))), _literal(delimiter)
+    first, second = (f"{name}|", f"{name}|{mark}") if "" in names else (name, name)
+    padding = f"[{_literal(PADDING)}]*"
+    return names, f"(?:# |{padding}(?i:{first}){padding}{mark}{padding}(?i:{second}))"
+
+
+def _spellings(name: str) -> str:
+    """An expression for a name in any case, with its quotes doubled or not. `(?i)` only knows ASCII here."""
+    start = name if "\n" in name or "\r" in name else name[:20]
+    letters = (
+        _literal(one) + "+" * (one == '"') if one.isascii() else f"(?:{_literal(one)}|{_literal(one.swapcase())})"
+        for one in start
+    )
+    return "".join(letters) + r"[^\r\n]*?" * (start != name)
 
 
 @functools.lru_cache(maxsize=64)

@@ -70,6 +70,27 @@ def test_a_saved_file_reads_as_the_clean_one(archive, form):
     assert archive.merged(SAVED[form]) == CLEAN
 
 
+@pytest.mark.parametrize("rows", [3, 3000, 20_000])
+@pytest.mark.parametrize(
+    "header",
+    [
+        '"The ""best"" one",b,c',
+        '"Size 12""",b,c',
+        '"A rather long name of a\ncolumn",b,c',
+        "Äpfel,Öl,c",
+        "a\xa0,b\xa0,c",
+        "a,b,,c",
+    ],
+)
+def test_the_header_again_is_no_row_whatever_its_names_and_the_size_of_the_file(archive, header, rows):
+    names = next(csv.reader([header]))
+    body = (",".join("1" * len(names)) + "\n") * rows
+    for again in (header, header.swapcase()):
+        assert archive.merge({"a.csv": f"{header}\n{body}{again}\n{body}"}).written == 2 * rows
+    csv.writer(backwards := io.StringIO()).writerow(names[::-1])
+    assert "in another order" in archive.refusal(f"{header}\n{body}{backwards.getvalue()}{body}")
+
+
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
