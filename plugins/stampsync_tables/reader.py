@@ -113,7 +113,7 @@ class Reader:
         """The expression also takes a quote within a bare value, as in `Pipe 12"`, but cannot judge joined lines."""
         mark, line_ends = _literal(self.dialect.delimiter), r"\r\n" * self._quote_is_guessed
         field = rf'(?:"(?:[^"{line_ends}]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        return _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z") or self._sound_marks(text) is not None
+        return self._sound_marks(text) is not None or _finds(text, rf"\A{field}(?:[{mark}\r\n]{field})*\z")
 
     def _sound_marks(self, text: bytes) -> Marks | None:
         """None if a quote is out of place, or may join two rows."""
