@@ -33,6 +33,7 @@ SAVED = {
     "all quoted": saved(";", quoting=csv.QUOTE_ALL),
     "sep line": "sep=^\r\n" + saved("^"),
     "byte-order mark": "\ufeff" + CLEAN,
+    "two byte-order marks": "\ufeff\ufeff" + saved(quoting=csv.QUOTE_ALL),
     "utf-16": saved("\t").encode("utf-16"),
     "utf-16 with no mark": CLEAN.encode("utf-16-be"),
     "windows-1252": CLEAN.encode("cp1252"),
@@ -67,6 +68,27 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_saved_file_reads_as_the_clean_one(archive, form):
     assert archive.merged(SAVED[form]) == CLEAN
+
+
+@pytest.mark.parametrize("rows", [3, 3000, 20_000])
+@pytest.mark.parametrize(
+    "header",
+    [
+        '"The ""best"" one",b,c',
+        '"Size 12""",b,c',
+        '"A rather long name of a\ncolumn",b,c',
+        "Äpfel,Öl,c",
+        "a\xa0,b\xa0,c",
+        "a,b,,c",
+    ],
+)
+def test_the_header_again_is_no_row_whatever_its_names_and_the_size_of_the_file(archive, header, rows):
+    names = next(csv.reader([header]))
+    body = (",".join("1" * len(names)) + "\n") * rows
+    for again in (header, header.swapcase()):
+        assert archive.merge({"a.csv": f"{header}\n{body}{again}\n{body}"}).written == 2 * rows
+    csv.writer(backwards := io.StringIO()).writerow(names[::-1])
+    assert "in another order" in archive.refusal(f"{header}\n{body}{backwards.getvalue()}{body}")
 
 
 @pytest.mark.parametrize(
