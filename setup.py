@@ -37,7 +37,7 @@ setup(
         "postgres": ["stampsync[tables]", "psycopg[binary]>=3.2"],
         "s3": ["boto3>=1.36", "certifi", "pycurl>=7.45.6"],
         "sftp": ["asyncssh>=2.26", "fastcrc>=0.5"],
-        "tables": ["chardet>=7.8", "numpy>=1.26", "pyarrow>=20", "python-calamine>=0.12", "sqlalchemy>=2.0"],
+        "tables": ["chardet>=7.8", "numpy>=2", "pyarrow>=20", "python-calamine>=0.12", "sqlalchemy>=2.0"],
         "testing": ["pytest>=8"],
     },
     entry_points={

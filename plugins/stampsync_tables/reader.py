@@ -189,11 +189,13 @@ def _compared(cells: Sequence[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=64)
 def _suspect_lines(cells: tuple[str, ...], delimiter: str) -> tuple[list[str], str]:
-    """Its names, and an expression for a line that starts with two of them or may be a comment."""
+    """Its names, and an expression for a line that may be the header again, in any order, or a comment."""
     names = _compared(cells)
     if len(names) < 2 or all(kind(name) != "word" for name in names):
         return [], "# "  # a lone name, or a row of years, may as well be a record
-    name, mark = "|".join(map(_spellings, filter(None, names[:50]))), _literal(delimiter)
+    if len(names) > 50:  # a choice of so many would take long to compile
+        return names, rf"(?:# |[^\r\n]*?(?i:{_spellings(max(names, key=len))}))"
+    name, mark = "|".join(map(_spellings, filter(None, names))), _literal(delimiter)
     first, second = (f"{name}|", f"{name}|{mark}") if "" in names else (name, name)
     padding = f"[{_literal(PADDING)}]*"
     return names, f"(?:# |{padding}(?i:{first}){padding}{mark}{padding}(?i:{second}))"

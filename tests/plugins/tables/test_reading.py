@@ -80,6 +80,7 @@ def test_a_saved_file_reads_as_the_clean_one(archive, form):
         "Äpfel,Öl,c",
         "a\xa0,b\xa0,c",
         "a,b,,c",
+        pytest.param(",".join(f"name{number:02}x" for number in range(60)), id="wide"),
     ],
 )
 def test_the_header_again_is_no_row_whatever_its_names_and_the_size_of_the_file(archive, header, rows):
