@@ -88,7 +88,8 @@ class Pool:
 
     def send(self) -> Iterator[Batch]:
         if moves := self._take():
-            if self._may_spawn and len(moves) >= _WORTH_A_PROCESS:
+            # A lone batch would be done before the processes had started.
+            if self._may_spawn and len(moves) >= _WORTH_A_PROCESS and self._batches > 1:
                 self._may_spawn = False
                 with contextlib.suppress(OSError):  # Out of processes or memory; the threads can do it all.
                     self._workers = Workers(self._size, self._locks)

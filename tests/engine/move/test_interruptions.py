@@ -169,7 +169,7 @@ def test_workers_end_with_their_parent_and_the_next_run_finishes(site, number):
     for data in contents:
         site.land(f"f{data.decode()}.csv", data)
     process = site.start("once", "--settle", "0", "--date", "2024-01-15", "--workers", "2")
-    site.wait_for(lambda: any(site.landing.glob(".stampsync-claim-*")) or process.poll() is not None)
+    site.wait_for(lambda: len([*site.landing.glob(".stampsync-claim-*")]) > 1 or process.poll() is not None)
     process.send_signal(number)
     process.communicate()  # It returns only when the workers, which share the pipe, have gone too.
     assert number == signal.SIGKILL or not list(site.landing.glob(".*"))
@@ -248,7 +248,7 @@ if "-c" in sys.orig_argv:
 )
 def test_a_fault_in_a_worker_process(site, call, nth, fault):
     site.feed('mode = "0640"')
-    contents = [b"%d" % index for index in range(1001)]
+    contents = [b"%d" % index for index in range(2001)]
     for data in contents:
         site.land(f"f{data.decode()}.csv", data)
     site.land("../hook/sitecustomize.py", IN_WORKERS.format(call=call, nth=nth, fault=fault))
