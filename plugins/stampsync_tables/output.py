@@ -16,6 +16,7 @@ import xxhash
 from stampsync.plugin import Job, StampsyncError, disk
 
 WRITEBACK_SIZE = 16 << 20
+_KEPT_IN_CACHE = 256 << 20
 _ATTRIBUTE = "user.stampsync.merge"
 
 
@@ -47,7 +48,8 @@ class _DraftOnDisk(Draft):
     def write(self, data: Any) -> int:
         size = super().write(data)
         if self.size - self._sent > WRITEBACK_SIZE and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.fileno(), self._sent, self.size - self._sent, os.POSIX_FADV_DONTNEED)
+            # It also drops the pages that have got there since, or a huge output would push its inputs from the cache.
+            os.posix_fadvise(self.fileno(), min(self._sent, _KEPT_IN_CACHE), 0, os.POSIX_FADV_DONTNEED)
             self._sent = self.size
         return size
 
