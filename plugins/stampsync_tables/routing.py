@@ -14,6 +14,9 @@ from stampsync_tables.target import FILE_KEY, Unfit, longest_name
 from stampsync_tables.text import Malformed
 from stampsync_tables.values import Column
 
+_WITHDRAWN_AT_ONCE = 800
+"""Each deletion reads the whole table, and old SQLite allows 999 parameters."""
+
 
 class Router:
     def __init__(self, database: Database, job: Job, options: LoadOptions, files: Files) -> None:
@@ -95,13 +98,17 @@ class Router:
 
     def withdraw(self, files: Sequence[Delivered]) -> list[Table]:
         """Give the tables that lost rows. A zip's members can no longer be listed, so the records must say which."""
-        changed = []
+        by_table: dict[Table, list[Delivered]] = {}
         for file in files:
-            table = self.named(self._names.name({"member": "withdrawn", **file.values}))
-            with self.database.transaction(described([table])):
-                others = {name for _, name, _ in table.records.elsewhere([file])} if self._names.fields else ()
-                tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]
-                changed += [one for one in tables if one.withdraw(file, files)]
+            by_table.setdefault(self.named(self._names.name({"member": "withdrawn", **file.values})), []).append(file)
+        changed = []
+        for table, its_files in by_table.items():
+            for start in range(0, len(its_files), _WITHDRAWN_AT_ONCE):
+                some = its_files[start : start + _WITHDRAWN_AT_ONCE]
+                with self.database.transaction(described([table])):
+                    others = {name for _, name, _ in table.records.elsewhere(some)} if self._names.fields else ()
+                    tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]
+                    changed += [one for one in tables if one.withdraw(some, files)]
         return list({table.target.full_name: table for table in changed}.values())
 
     def _extend(self, table: Table, sheet: FileSheet, lacking: list[Column]) -> None:

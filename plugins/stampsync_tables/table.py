@@ -64,11 +64,12 @@ class Table:
         self.database.connection.execute(self.target.table([]).delete())
         return True
 
-    def withdraw(self, file: Delivered, all_withdrawn: Sequence[Delivered]) -> bool:
-        """Tell whether it had the file. A snapshot that has other files too is left to be made anew."""
+    def withdraw(self, files: Sequence[Delivered], all_withdrawn: Sequence[Delivered]) -> bool:
+        """Tell whether it had any of the files. A snapshot that has other files too is left to be made anew."""
         ids = [
             found
-            for found, record in self.records.find([file])[file.key].items()
+            for records in self.records.find(files).values()
+            for found, record in records.items()
             if not self.job.is_behind(record.date)
         ]
         if self.replace == "file":

@@ -105,6 +105,18 @@ def test_many_files_share_their_commits_and_each_has_its_own_outcome(shop, monke
     assert len(commits) < 50
 
 
+@pytest.mark.parametrize("replace", ["file", "table"])
+def test_many_withdrawn_files_leave_a_table_together(shop, monkeypatch, replace):
+    monkeypatch.setattr("stampsync_tables.routing._WITHDRAWN_AT_ONCE", 3)
+    shop.configure(steps=f'{MERGE}{LOAD}replace = "{replace}"')
+    for number in range(15):
+        shop.land(f"S{number:02}_20240115.csv", number)
+    shop.run()
+    for pattern, left in (("S0*", range(10, 15)), ("S1*", ())):
+        shop.repair("withdraw", pattern, date=DAY, reason="test data")
+        shop.holds(*left)
+
+
 def test_files_for_one_name_are_released_in_turn(shop):
     shop.configure(steps="")
     for number in range(10):
