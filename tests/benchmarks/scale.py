@@ -58,6 +58,8 @@ def unchanged(stack):
     site = Site(stack, "keep_source = true")
     land(site.landing, flat(100_000, 100))
     commands = {"rsync": ["rsync", "-a", f"{site.landing}/", "mirror/"], "stampsync": ONCE}
+    stat_all = f"import os; os.chdir('{site.landing}')\nfor name in os.listdir(): os.lstat(name)"
+    commands["stat_alone"] = [sys.executable, "-c", stat_all]
     for command in commands.values():
         timed(command, site.home)
     show(in_turns(5, **{name: lambda c=c: timed(c, site.home) for name, c in commands.items()}))
