@@ -20,6 +20,7 @@ from stampsync.config import Choice, load_config
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Arrival, pack_fields
 
+DAYS_IN_ARCHIVE = 14
 CONFIG = """[[feed]]
 name = "sales"
 source = "landing"
@@ -57,6 +58,10 @@ def build(home, store_count, day_count):
             for minute, batch in groupby(landings, lambda landing: landing[1] // 60):
                 arrivals, moment = [made_up(pick, date, *landing) for landing in batch], 60 * (minute + 1)
                 ledger.files.mark_removed(ledger.files.record(route, run, moment, arrivals, None), run, moment)
+                for arrival in arrivals if ago <= DAYS_IN_ARCHIVE else ():
+                    (path := home / "raw" / arrival.name).parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as file:
+                        file.truncate(arrival.size)
         return name, date, ledger.files.last_id()
 
 

@@ -122,8 +122,12 @@ def ledger(stack):
 
 def roster(stack):
     site = Site(stack, f'match = "{{store}}.csv"\nexpect = {{ store = {[f"S{n}" for n in range(10_000)]} }}')
-    fill_ledger(site, 9_900 * 365, 9_900)
-    for days in (36, 365):
+    fill_ledger(site, 9_900 * 40, 9_900)
+    for number in range(9_900 * 40):
+        path = site.home / f"raw/date={dt.date(2023, 1, 1) + dt.timedelta(number // 9_900)}/S{number % 9_900}.csv"
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    for days in (4, 40):
         last = dt.date(2023, 1, 1) + dt.timedelta(days - 1)
         result = with_memory([*ONCE, "--date", "2023-01-01", "--to", str(last)], site.home)
         print("  10,000 stores, 100 of them missing, {} dates: {:.1f} s, {:.0f} MB".format(days, *result), flush=True)
