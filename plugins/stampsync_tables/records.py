@@ -2,8 +2,8 @@
 
 import datetime as dt
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -13,7 +13,8 @@ from stampsync_tables.options import shaping_hash
 from stampsync_tables.sql_types import SQL_TYPES
 from stampsync_tables.target import TABLE_OPTIONS, Target
 
-_IDS_AT_ONCE = 900
+Item = TypeVar("Item")
+_AT_ONCE = 800
 """Old SQLite allows 999 parameters."""
 
 
@@ -66,7 +67,7 @@ class Records:
         for key, inherited in self._inherited([file for file in files if file.adopted_checksums]):
             ids[key].add(inherited)
         found: dict[int, Record] = {}
-        for some in _in_pieces(one for group in ids.values() for one in group):
+        for some in in_pieces(sorted(one for group in ids.values() for one in group)):
             found |= self._select(self.table.c.id.in_(some))
         return {key: {one: found[one] for one in group if one in found} for key, group in ids.items()}
 
@@ -89,7 +90,7 @@ class Records:
 
     def write(self, files: Sequence[Delivered], replaced: Sequence[int] = ()) -> None:
         """If two runs both found no record of a file, the primary key stops the second."""
-        for some in _in_pieces(replaced):
+        for some in in_pieces(sorted(replaced)):
             self.connection.execute(self.table.delete().where(self.table.c.id.in_(some)))
         self._insert([(self.id_of(file), self.job.feed, valid_unicode(file.key), *self.wanted(file)) for file in files])
 
@@ -136,6 +137,6 @@ def _keys(file: Delivered) -> tuple[str, ...]:
     return (file.key, *file.replaces)
 
 
-def _in_pieces(ids: Iterable[int]) -> Iterator[list[int]]:
-    ordered = sorted(ids)
-    return (ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE))
+def in_pieces(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Each is few enough for one statement."""
+    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))

@@ -8,14 +8,12 @@ from stampsync_tables.counting import read_through
 from stampsync_tables.database import Database, judge
 from stampsync_tables.files import Faults, Files, FileSheet
 from stampsync_tables.options import LoadOptions, fold
+from stampsync_tables.records import in_pieces
 from stampsync_tables.table import Table
 from stampsync_tables.table_names import TableNames
 from stampsync_tables.target import FILE_KEY, Unfit, longest_name
 from stampsync_tables.text import Malformed
 from stampsync_tables.values import Column
-
-_WITHDRAWN_AT_ONCE = 800
-"""Each deletion reads the whole table, and old SQLite allows 999 parameters."""
 
 
 class Router:
@@ -103,8 +101,7 @@ class Router:
             by_table.setdefault(self.named(self._names.name({"member": "withdrawn", **file.values})), []).append(file)
         changed = []
         for table, its_files in by_table.items():
-            for start in range(0, len(its_files), _WITHDRAWN_AT_ONCE):
-                some = its_files[start : start + _WITHDRAWN_AT_ONCE]
+            for some in in_pieces(its_files):  # singly, each deletion would read the whole table
                 with self.database.transaction(described([table])):
                     others = {name for _, name, _ in table.records.elsewhere(some)} if self._names.fields else ()
                     tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]

@@ -107,7 +107,7 @@ def test_many_files_share_their_commits_and_each_has_its_own_outcome(shop, monke
 
 @pytest.mark.parametrize("replace", ["file", "table"])
 def test_many_withdrawn_files_leave_a_table_together(shop, monkeypatch, replace):
-    monkeypatch.setattr("stampsync_tables.routing._WITHDRAWN_AT_ONCE", 3)
+    monkeypatch.setattr("stampsync_tables.records._AT_ONCE", 3)
     shop.configure(steps=f'{MERGE}{LOAD}replace = "{replace}"')
     for number in range(15):
         shop.land(f"S{number:02}_20240115.csv", number)
