@@ -57,8 +57,8 @@ class SavedFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = threading.RLock()
-        self._known: dict[str, Saved] | None = None
-        self._is_tidy = False
+        self._known: dict[str, list[Saved]] | None = None
+        """The downloads of each path, of which the last counts. Each killed run can leave one more."""
 
     @property
     def server_removes(self) -> bool:
@@ -77,14 +77,15 @@ class SavedFiles:
         """Another run may have been here since."""
         with self._lock:
             self._known = None
+            self._remove_strays()
 
     def at(self, path: str) -> Saved | None:
         with self._lock:
-            return self._by_path().get(path)
+            return downloads[-1] if (downloads := self._by_path().get(path)) else None
 
     def all(self) -> list[Saved]:
         with self._lock:
-            return list(self._by_path().values())
+            return [downloads[-1] for downloads in self._by_path().values()]
 
     def set_aside(self) -> list[Path]:
         return list(self.folder.glob(f"{_SET_ASIDE}/*.data"))
@@ -101,9 +102,9 @@ class SavedFiles:
         """Record a download before it starts, so that one which is cut off is not lost in silence."""
         saved = Saved(entry, self.folder / f"{time.time_ns():016x}{os.urandom(4).hex()}.json")
         with self._changing():
-            self._remove_strays()
+            downloads = self._by_path()  # Before the record is written, which would be read with the rest.
             self._write_record(saved)
-            self._by_path().setdefault(entry.path, saved)
+            downloads.setdefault(entry.path, []).insert(0, saved)
         return saved
 
     def fill(self, saved: Saved, chunks: Iterable[bytes]) -> None:
@@ -116,19 +117,19 @@ class SavedFiles:
         """Let a whole file take the place of the earlier ones of its name, as it would have on the server."""
         path = saved.entry.path
         with self._changing():
-            for other in [other for other in self.all() if other.record != saved.record]:
+            for other in [one for some in self._by_path().values() for one in some if one.record != saved.record]:
                 if other.entry.path in (path, landed_path(path)):
                     self._retire(other, saved)
                 elif landed_path(other.entry.path) == landed_path(path) and not other.data.exists():
                     self.drop(other)
-            self._by_path()[path] = saved
+            self._by_path()[path] = [saved]
 
     def move(self, saved: Saved, path: str) -> None:
         with self._changing():
             self._forget(saved)
             saved.entry = msgspec.structs.replace(saved.entry, path=path)
             self._write_record(saved)
-            self._by_path()[path] = saved
+            self._by_path().setdefault(path, []).append(saved)
 
     def drop(self, saved: Saved) -> None:
         with self._changing():
@@ -147,23 +148,28 @@ class SavedFiles:
         self.drop(old)
 
     def _remove_strays(self) -> None:
-        """A kill in `drop` leaves bytes without a record."""
-        if not self._is_tidy:
+        """A kill in `drop` leaves a sender's bytes without a record, and no download may ever follow."""
+        with contextlib.suppress(OSError):  # A reader, such as `status`, may lack the right.
             for file in (*self.folder.glob("*.data"), *self.folder.glob("*.part")):
-                if not file.with_suffix(".json").exists():
+                try:
+                    file.with_suffix(".json").stat()
+                except FileNotFoundError:  # `exists` takes some other errors for absence too.
                     file.unlink(missing_ok=True)
-            self._is_tidy = True
 
     def _forget(self, saved: Saved) -> None:
-        if (known := self._by_path().get(saved.entry.path)) and known.record == saved.record:
-            del self._by_path()[saved.entry.path]
+        path = saved.entry.path
+        if others := [one for one in self._by_path().pop(path, []) if one.record != saved.record]:
+            self._by_path()[path] = others
 
-    def _by_path(self) -> dict[str, Saved]:
+    def _by_path(self) -> dict[str, list[Saved]]:
         if self._known is None:
+            known: dict[str, list[Saved]] = {}
             with self._explained():
                 found = filter(None, map(_load, sorted(self.folder.glob("*.json"))))
                 # Of two downloads of one name, the later one counts, unless only the earlier one is whole.
-                self._known = {one.entry.path: one for one in sorted(found, key=lambda one: one.data.exists())}
+                for saved in sorted(found, key=lambda one: one.data.exists()):
+                    known.setdefault(saved.entry.path, []).append(saved)
+            self._known = known
         return self._known
 
     def _write_record(self, saved: Saved) -> None:

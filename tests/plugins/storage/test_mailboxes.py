@@ -8,6 +8,7 @@ import itertools
 import os
 import random
 import stat
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +23,18 @@ kinds = pytest.mark.parametrize(
     [["RemovesOnClose"], ["RemovesOnClose", "OnlyDownloads"], ["RemovesOnOpen", "OnlyDownloads"]],
     ids="+".join,
 )
+KILLED_AT_A_CHANGE = """
+import itertools, os, runpy, signal, sys
+
+def count(event, arguments, changes=itertools.count(), limit=int(sys.argv[1])):
+    is_change = event in ("os.rename", "os.remove") or (event == "open" and arguments[1] == "w")
+    if is_change and "/stores/" in str(arguments[0]) and next(changes) == limit:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(count)
+del sys.argv[1:5]
+runpy.run_module("stampsync", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -150,6 +163,22 @@ def test_a_kill_at_any_point_after_the_open_loses_nothing(site, mailbox, servers
             break
     assert limit > 4
     relay.close()
+
+
+@pytest.mark.parametrize("kills", [1, 2])
+def test_kills_at_each_change_to_the_saved_files_leave_none_behind(site, mailbox, kills):
+    """Each file has a run, or two in a row, killed one change later than the last file's."""
+    landing, sent = mailbox((), {}), []
+    for limit in itertools.count():
+        landing.write(f"{limit}.csv", data := b"%d" % limit)
+        sent.append(data)
+        under = [sys.executable, "-c", KILLED_AT_A_CHANGE, str(limit)]
+        codes = [site.once(under=under).code for _ in range(kills)]
+        left = (site.once().code, archived(site), landing.files(), site.files(".stampsync/stores"))
+        assert left == (0, sorted(sent), {}, {})
+        if codes[0] == 0:
+            break
+    assert limit > 6
 
 
 @pytest.mark.parametrize("by", ["a kill", "the server"])
