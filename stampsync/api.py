@@ -205,7 +205,7 @@ def _repair(command: str, make_plans: Callable[["Repairs"], list["Plan"]], dry_r
     from stampsync.repair.commands import open_repairs
 
     with open_repairs(_choice(where), command, dry_run=dry_run) as repairs:
-        return list(repairs.carry_out(make_plans(repairs)))
+        return list(repairs.carry_out(repairs.plan(make_plans)))
 
 
 def _choice(where: Where) -> Choice:

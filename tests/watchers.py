@@ -63,7 +63,7 @@ class InProcess(Observer):
         self.set_clock(now)
         config = load_config(Choice(config=site.home / "stampsync.toml"))
         self._ledger = Ledger(config.state)
-        run = Run(config, self._ledger, watching=True, observer=self, clock=lambda: self._now)
+        run = Run(config, self._ledger, command="watch", observer=self, clock=lambda: self._now)
         self.service = Service(run, self._hear, rescan=rescan)
         site.wait_for(lambda: self.passes or self.heard, 30)
 

@@ -42,6 +42,7 @@ class Merge(Step):
         self.folder, self._is_encrypted = settings.folder, settings.encrypted
         to = self.options.to
         self._place = Place(to, self.options.options, settings, DATE_FIELDS) if "://" in to else None
+        self.writes_to = str(self._place.store.local_path or "" if self._place else self.folder / to)
         _require("tables", "chardet", "pyarrow", "python_calamine")
 
     def run(self, job: Job) -> Iterator[Done | Parked]:

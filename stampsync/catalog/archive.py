@@ -49,7 +49,7 @@ class _Place:
 class ArchiveWalk:
     """`others` are locations of ours that may lie inside the archive. `on_list` hears of each folder beforehand."""
 
-    def __init__(self, feed: Feed, others: Collection[str], on_list: Callable[[str], None] | None = None) -> None:
+    def __init__(self, feed: Feed, others: Collection[str], on_list: Callable[[str], None]) -> None:
         self._feed, self._store, self._others, self._on_list = feed, feed.destination, others, on_list
         self.unreadable: dict[str, str] = {}
 
@@ -85,8 +85,7 @@ class ArchiveWalk:
         store = self._store
 
         def list_folder(folder: str) -> Iterable[Entry]:
-            if self._on_list:
-                self._on_list(folder)
+            self._on_list(folder)
             # Each sender's folder has years of date folders, and a look at each would cost more than all the rest.
             return store.list(folder, wanted) if type(store) is LocalStore else store.list(folder)
 

@@ -22,6 +22,7 @@ from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.routes import Route
+from stampsync.local.lock import Stopped
 from stampsync.plugin import Entry, LedgerError, StampsyncError, Store, Unreachable, explain
 from stampsync.rules.dates import folder_date
 from stampsync.rules.names import unversioned
@@ -78,10 +79,17 @@ class Day(Struct):
 
 
 class Catalog:
-    """Making it touches no store. Threads share it."""
+    """Making it touches no store. Threads share it. `on_store` hears of a place before it is asked, as it may hang."""
 
-    def __init__(self, config: Config, ledger: Ledger, feed: Feed, clock: Callable[[], float]) -> None:
-        self._config, self._ledger, self.feed, self._clock = config, ledger, feed, clock
+    def __init__(
+        self,
+        config: Config,
+        ledger: Ledger,
+        feed: Feed,
+        clock: Callable[[], float],
+        on_store: Callable[[str], None] = lambda place: None,
+    ) -> None:
+        self._config, self._ledger, self.feed, self._clock, self._on_store = config, ledger, feed, clock, on_store
         self._pretended: dict[str, list[Recorded]] = {}
         self._by_identity: dict[dt.date, tuple[RecordedDay, dict[Hashable, File]]] = {}
         self._stores = {target.location: target for target in (feed.withdrawn_to, feed.destination)}
@@ -89,7 +97,7 @@ class Catalog:
 
     def follow_moved_archives(self) -> None:
         if any(route.destination not in self._places for route in self.routes.values()):
-            follow_moved_archives(self._config, self._ledger, self.feed)
+            follow_moved_archives(self._config, self._ledger, self.feed, self._on_store)
         self._read_routes()  # Another run may have added one.
 
     def open_quarantine(self) -> None:
@@ -166,7 +174,7 @@ class Catalog:
     def still_held(self, rows: Iterable[Recorded]) -> tuple[Recorded, ...]:
         """Leave out withdrawn files whose bytes we no longer have: a source may go only if they are somewhere."""
         pairs = ((row, self._ledger.repairs.successor(row)) for row in rows)
-        return tuple(row for row, now in pairs if row.gone != "moved" or self.store_of(now).stat(now.path))
+        return tuple(row for row, now in pairs if row.gone != "moved" or self._is_held(now))
 
     def repeats(self, date: dt.date) -> list[Recorded]:
         """List what came for a date, and was an earlier date's file again."""
@@ -188,15 +196,16 @@ class Catalog:
         for some in in_chunks(dates, _DATES_AT_ONCE):
             try:
                 yield from self._compare(some, self.walk(on_list))
-            except LedgerError:
+            except (LedgerError, Stopped):
                 raise
             except (StampsyncError, OSError) as error:
                 yield from (Day(date, self.recorded(date), unreadable=explain(error)) for date in some)
 
     def walk(self, on_list: Callable[[str], None] | None = None) -> ArchiveWalk:
-        return ArchiveWalk(self.feed, self._config.places, on_list)
+        return ArchiveWalk(self.feed, self._config.places, on_list or (lambda folder: self._beat()))
 
     def require_mounted(self) -> None:
+        self._beat()
         require_mounted(self._ledger, self.feed.destination)
 
     def intended(self) -> set[str]:
@@ -209,6 +218,7 @@ class Catalog:
         adoption, store = self._adoption, self.feed.destination
         routes = {route.id: route for route in self._ledger.routes.having("destination", store.location)}
         for some in in_chunks(entries):
+            self._beat()
             rows = self._ledger.files.named(routes, [name for entry in some for name in unversioned(entry.path)])
             listed = {entry.path: entry for entry in some}
             owners = {row.path: routes[row.route] for row in rows if _knows(row, listed)}
@@ -257,7 +267,7 @@ class Catalog:
             self._ledger.steps.add(self.feed.name, step.key, date, rows, None)
 
     def with_checksum(self, row: Recorded) -> Recorded:
-        return row if row.checksum else next(self._adoption.hashed([row]), row)
+        return row if row.checksum else next(self._adoption.hashed([row], lambda size: self._beat()), row)
 
     def found_copies(self, mtimes: Collection[int]) -> list[Recorded]:
         """List copies with these mtimes that the ledger did not see come, and so knows no sender's path for."""
@@ -287,6 +297,13 @@ class Catalog:
     @cached_property
     def _adoption(self) -> Adoption:
         return Adoption(self._config, self.feed, self.route_to(self.feed.destination), self._clock)
+
+    def _beat(self) -> None:
+        self._on_store(self.feed.destination.location)
+
+    def _is_held(self, row: Recorded) -> bool:
+        self._on_store((store := self.store_of(row)).location)
+        return store.stat(row.path) is not None
 
     def _read_routes(self) -> None:
         self.routes = {route.id: route for route in routes_of(self._ledger, self.feed)}
@@ -335,7 +352,7 @@ class Catalog:
             for file in day.files
             if (row := file.current).id and not row.gone and not (row.route in here and row.path in day.listed)
         ]
-        lost = {row.id: store for row in unseen if (store := self.store_of(row)).stat(row.path) is None}
+        lost = {row.id: self.store_of(row) for row in unseen if not self._is_held(row)}
         for store in set(lost.values()):
             if store.stat("") is None:
                 reason = f"{store.location} is unreachable: it had files of {day.date}, and the folder is not there"

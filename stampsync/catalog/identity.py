@@ -1,7 +1,7 @@
 """Which of the ledger's history is a feed's, whatever it and its places are called now."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
@@ -34,12 +34,13 @@ def routes_of(ledger: Ledger, feed: Feed) -> list[Route]:
     return [route for route in ledger.routes.having("feed", feed.name) if not route.one_off]
 
 
-def follow_moved_archives(config: Config, ledger: Ledger, feed: Feed) -> None:
+def follow_moved_archives(config: Config, ledger: Ledger, feed: Feed, on_store: Callable[[str], None]) -> None:
     """Where a destination has changed, look whether the files went along. If not, they still count where they are."""
     here = {feed.destination.location, feed.withdrawn_to.location}
     for route in routes_of(ledger, feed):
         if route.destination not in here and (sample := ledger.files.latest(route.id, _SAMPLE)):
             target = feed.withdrawn_to if sample[0].is_reject else feed.destination
+            on_store(f"{target.location} or {route.destination}")
             if found := _count_held(target, sample):
                 with contextlib.closing(open_earlier(config, feed, route.destination)) as earlier:
                     if found >= _count_held(earlier, sample):

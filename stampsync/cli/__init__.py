@@ -45,12 +45,16 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(0)
         except (StampsyncError, OSError) as error:
+            from stampsync.engine.watchdog import Stalled
+
             where = (
                 f"{os.fsdecode(error.filename)}: "
                 if isinstance(error, OSError) and isinstance(error.filename, str | bytes)
                 else ""
             )
             click.echo(f"error: {printable(where + explain(error))}", err=True)
+            if isinstance(error, Stalled):
+                os._exit(1)
             ctx.exit(2 if isinstance(error, ConfigError) else 1)
 
 

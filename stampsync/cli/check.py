@@ -1,5 +1,4 @@
 import contextlib
-import sys
 from typing import Any
 
 import click
@@ -27,4 +26,4 @@ def check(as_json: bool, **choice: Any) -> None:
             failed |= not result.ok
             line = ": ".join(filter(None, (result.feed, result.subject, result.detail)))
             click.echo(to_json(result) if as_json else printable(f"{'ok' if result.ok else 'FAILED':8}{line}"))
-    sys.exit(failed)
+    options.end(failed, at_once=failed)

@@ -42,7 +42,7 @@ def repair(
     stop = threading.Event()
     with open_repairs(choice, command, dry_run=dry_run, observer=report, stop=stop) as repairs:
         report.follow(repairs.run.config, choice)
-        plans = make_plans(repairs)
+        plans = repairs.plan(make_plans)
         for plan in plans:
             for warning in plan.warnings:
                 report.caution(f"{plan.feed.name}: {warning}")

@@ -1,4 +1,3 @@
-import sys
 from typing import Any
 
 import click
@@ -6,7 +5,7 @@ import click
 from stampsync.cli import options
 from stampsync.config import Choice
 from stampsync.query.context import Query
-from stampsync.query.verify import Verification
+from stampsync.query.verify import verify_all
 from stampsync.report.verify import VerifyReport
 
 
@@ -27,5 +26,5 @@ def verify(date: str | None, to: str | None, as_json: bool, verbose: bool, quiet
         dates = query.dates(date, to)
         query.ledger.require_existing()
         query.follow_moved_archives()
-        is_intact = report.tell(Verification(query, dates, report))
-    sys.exit(not is_intact)
+        is_intact = report.tell(verify_all(query, dates, report))
+    options.end(not is_intact, at_once=not is_intact)

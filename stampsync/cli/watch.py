@@ -88,7 +88,7 @@ class _Watcher(Struct):
             config = following
             try:
                 with Ledger(config.ledger, patience=config.patience) as ledger:
-                    following = self._serve(run := Run(config, ledger, watching=True, observer=self.console))
+                    following = self._serve(run := Run(config, ledger, command="watch", observer=self.console))
             except LedgerError as error:
                 if run is None:
                     raise

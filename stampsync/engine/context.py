@@ -41,22 +41,23 @@ class Run:
         dry_run: bool = False,
         strict: bool = False,
         replace: bool = False,
-        watching: bool = False,
         command: str = "once",
         observer: Observer | None = None,
         stop: threading.Event | None = None,
         clock: Callable[[], float] = time.time,
+        on_store: Callable[[str], None] = lambda place: None,
     ) -> None:
-        self.config, self.ledger, self.dates, self.dry_run, self.watching = config, ledger, dates, dry_run, watching
+        self.config, self.ledger, self.dates, self.dry_run = config, ledger, dates, dry_run
         self.observer, self.stop, self.clock = observer or Observer(), stop or threading.Event(), clock
         self.started = clock()
         self.name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(self.started))}-{os.urandom(3).hex()}"
         self.is_strict, self.may_replace = strict, replace
         self.movers, self.steppers = Gate(), Gate()
-        self._command, self.has_stuck_threads = command, False
+        self._command, self.watching = command, command == "watch"
+        self.on_store, self.has_stuck_threads = on_store, False
         for note in identify_feeds(config, ledger):
             self.observer.note(note)
-        self._catalogs = {feed.name: Catalog(config, ledger, feed, clock) for feed in config.feeds}
+        self._catalogs = {feed.name: Catalog(config, ledger, feed, clock, on_store) for feed in config.feeds}
 
     def ledger_id(self) -> int:
         """A run is recorded only once it changes something."""
@@ -64,9 +65,7 @@ class Run:
             user = pwd.getpwuid(os.geteuid()).pw_name
         except KeyError:
             user = str(os.geteuid())
-        return self.ledger.run(
-            self.name, self.started, "watch" if self.watching else self._command, user, os.uname().nodename
-        )
+        return self.ledger.run(self.name, self.started, self._command, user, os.uname().nodename)
 
     def catalog(self, feed: Feed) -> Catalog:
         return self._catalogs[feed.name]

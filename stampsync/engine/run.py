@@ -22,7 +22,7 @@ from stampsync.plugin import Event, EventName, LedgerError, Summary, counted
 
 
 def run_once(run: Run) -> Iterator[Event | Summary]:
-    tally, threads = Tally(run), FeedThreads(run.stop)
+    tally, threads = Tally(run), FeedThreads[Event](run.stop)
     notices = [Notices(run, channel) for channel in run.config.channels]
     feeds = {Progress(run.config.patience): feed for feed in run.config.feeds}
     ended = {feed.name: threading.Event() for feed in run.config.feeds}

@@ -4,35 +4,36 @@ import collections
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
 
 from stampsync.engine.waits import Activity, Progress
 from stampsync.local.lock import Stopped
-from stampsync.plugin import Event
 
+Item = TypeVar("Item")
 _MOST_UNREAD = 5000
 _TICK = 0.05
 GRACE = {True: 5.0, False: 3.0}
 """Seconds without progress after a stop, before a thread is left behind: one that is moving files, and any other."""
 
 
-class FeedThreads:
+class FeedThreads(Generic[Item]):
     """Threads are added only while those that run are waiting: a thousand busy ones would slow each other down."""
 
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._changed = threading.Condition()
-        self._unread: collections.deque[Event] = collections.deque()
-        self._to_do: collections.deque[tuple[Iterable[Event], Progress]] = collections.deque()
+        self._unread: collections.deque[Item] = collections.deque()
+        self._to_do: collections.deque[tuple[Iterable[Item], Progress]] = collections.deque()
         self._running: dict[threading.Thread, Progress] = {}
         self._error: BaseException | None = None
         self._stopped_at = 0.0
         self._activity = Activity()
         self.left_behind = False
 
-    def start(self, events: Iterable[Event], progress: Progress) -> None:
+    def start(self, events: Iterable[Item], progress: Progress) -> None:
         self._to_do.append((events, progress))
 
-    def events(self, on_stall: Callable[[Progress], None]) -> Iterator[Event]:
+    def events(self, on_stall: Callable[[Progress], None]) -> Iterator[Item]:
         """Yield until all the work has ended or stalled. An error in one thread stops the rest, and is raised."""
         try:
             while self._running or self._unread or (self._to_do and not self._stop.is_set()):
@@ -60,11 +61,11 @@ class FeedThreads:
                     self._running[thread] = progress
                     thread.start()
 
-    def _next(self) -> tuple[Iterable[Event], Progress]:
+    def _next(self) -> tuple[Iterable[Item], Progress]:
         self._activity.note_start()
         return self._to_do.popleft()
 
-    def _take(self) -> list[Event]:
+    def _take(self) -> list[Item]:
         with self._changed:
             if self._running and len(self._unread) < _MOST_UNREAD:
                 self._changed.wait(_TICK)  # A wake-up for each event would cost more than the event.
@@ -83,7 +84,7 @@ class FeedThreads:
             self.left_behind |= bool(left)
             return [self._running.pop(thread) for thread in left]
 
-    def _work(self, events: Iterable[Event], progress: Progress) -> None:
+    def _work(self, events: Iterable[Item], progress: Progress) -> None:
         me = threading.current_thread()
         while True:
             try:
@@ -100,7 +101,7 @@ class FeedThreads:
                 events, progress = self._next()
                 self._running[me] = progress
 
-    def _hand_over(self, events: Iterable[Event], progress: Progress) -> None:
+    def _hand_over(self, events: Iterable[Item], progress: Progress) -> None:
         for event in events:
             self._unread.append(event)  # A deque needs no lock, which would cost more than the event.
             if len(self._unread) >= _MOST_UNREAD:

@@ -140,6 +140,8 @@ class Step(ABC):
     """True if `withdraw` takes files out of what it has made. It is then offered the date's other files again."""
     repeats_harmlessly: bool = True
     """False if `rerun` must repeat it only when it is named."""
+    writes_to: str = ""
+    """A path that it writes to. No step can bound a call on a share that hangs, so the run then gives it up."""
 
     @abstractmethod
     def run(self, job: Job) -> Iterator[Done | Parked | Waiting]:

@@ -13,10 +13,13 @@ from stampsync.catalog.scan import Scan
 from stampsync.config import Config, Feed
 from stampsync.config.model import Channel
 from stampsync.engine.move.settling import SETTLE_BLIND
+from stampsync.engine.watchdog import Watchdog
 from stampsync.ledger import Ledger
 from stampsync.local.lock import short_id
 from stampsync.plugin import Payload, PluginError, StampsyncError, Store, explain, redact
 from stampsync.query.shared_files import check_no_file_is_shared
+
+_Action = Callable[[], Iterable[str] | str | None]
 
 
 class Check(Struct, omit_defaults=True):
@@ -27,12 +30,12 @@ class Check(Struct, omit_defaults=True):
 
 
 def check_all(config: Config) -> Iterator[Check]:
-    def attempt(subject: str, feed: str | None, action: Callable[[], Iterable[str] | str | None]) -> Iterator[Check]:
+    def attempt(subject: str, feed: str | None, action: _Action) -> Iterator[Check]:
         """An action may have several things to say, and may fail after it has said some."""
-        is_silent = True
+        is_silent, watchdog = True, Watchdog(config.patience)
+        watchdog.beat("it")
         try:
-            details = action()
-            for detail in [details] if isinstance(details, str) else details or ():
+            for detail in watchdog.each(_details(action)):
                 is_silent = False
                 yield Check(subject, True, feed, redact(detail, config.secrets))
         except Exception as error:
@@ -65,6 +68,11 @@ def check_all(config: Config) -> Iterator[Check]:
                     )
     for channel in config.channels:
         yield from attempt(f"notifier {channel.name}", None, partial(_check_channel, channel))
+
+
+def _details(action: _Action) -> Iterator[str]:
+    details = action()
+    yield from [details] if isinstance(details, str) else details or ()
 
 
 def _check_ledger(place: Path | str) -> str | None:

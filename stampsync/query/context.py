@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from stampsync.catalog import Catalog, identify_feeds
 from stampsync.config import Choice, Feed, load_config
+from stampsync.engine.watchdog import Watchdog
 from stampsync.ledger import Ledger
 from stampsync.ledger.routes import Route
 from stampsync.plugin import ConfigError, Settings, Store, explain, redact, suggest
@@ -25,7 +26,7 @@ class Query:
         self.now = time.time()
         self.config = load_config(choice, plugins=False)
         self.ledger = ledger = Ledger(self.config.ledger, read_only=True, patience=self.config.patience)
-        self.history = ledger.history
+        self.history, self.watchdog = ledger.history, Watchdog(self.config.patience)
         known = [*self.config.configured, *(feed.name for feed in self.config.feeds)]
         self._check_names([*known, *(route.feed for route in ledger.routes.all())])
         self.configured = [feed for feed in self.config.feeds if self._is_chosen(feed.name)]
@@ -41,7 +42,8 @@ class Query:
 
     def __exit__(self, *_: object) -> None:
         self.ledger.database.close()
-        self._closing.close()
+        if not self.watchdog.has_stuck_threads:
+            self._closing.close()
 
     def leave_stores_open(self) -> None:
         """A store that never answered is still at work on another thread, and closing it would hang."""
@@ -78,7 +80,7 @@ class Query:
 
     def follow_moved_archives(self) -> None:
         for feed in self.configured if self._has_feeds else ():
-            self._catalog(feed).follow_moved_archives()
+            self.watchdog.call(self._catalog(feed).follow_moved_archives)
         self._read_routes()
 
     def by_destination(self) -> dict[str, list[int]]:
@@ -96,7 +98,7 @@ class Query:
         self.routes = [route for route in self.all_routes.values() if self._is_chosen(route.feed)]
 
     def _catalog(self, feed: Feed) -> Catalog:
-        catalog = Catalog(self.config, self.ledger, feed, lambda: self.now)
+        catalog = Catalog(self.config, self.ledger, feed, lambda: self.now, self.watchdog.beat)
         self._closing.callback(catalog.close)
         return catalog
 

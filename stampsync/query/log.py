@@ -80,6 +80,9 @@ class LogSearch:
 
     def latest(self, *, with_checksums: bool) -> Iterator[Recorded]:
         """Yield the current version of each file, as the roster and the steps see them."""
+        return self._query.watchdog.each(self._latest(with_checksums))
+
+    def _latest(self, with_checksums: bool) -> Iterator[Recorded]:
         catalogs, run = self._query.configured_catalogs(), self._search.run
         others = {route.id: route for route in self._query.routes}
         seen: set[tuple[str, str]] = set()
@@ -125,6 +128,7 @@ class LogSearch:
                     place = self._query.all_routes[file.current.route].destination
                     if file.is_pruned:
                         continue
+                    self._query.watchdog.beat(place)
                     if "://" in place or os.path.exists(f"{place}/{file.current.path}"):
                         yield file
 

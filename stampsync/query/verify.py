@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime as dt
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,6 +13,7 @@ from stampsync.catalog.locations import located, prefix_of
 from stampsync.catalog.reachable import require_mounted
 from stampsync.catalog.scan import Scan, in_chunks
 from stampsync.engine.context import Observer
+from stampsync.engine.watchdog import Watchdog
 from stampsync.ledger.arrivals import Recorded
 from stampsync.ledger.history import Search
 from stampsync.local import LocalStore
@@ -40,25 +40,29 @@ class Finding(Struct, omit_defaults=True, gc=False):
     reason: str | None = None
 
 
-class Verification:
-    def __init__(self, query: Query, dates: Dates | None, observer: Observer) -> None:
-        self._query, self._dates, self._observer = query, dates, observer
-        self._stop = threading.Event()
+def verify_all(query: Query, dates: Dates | None, observer: Observer) -> Iterator[Finding]:
+    places = query.by_destination()
+    for feed in query.configured if query.config.path or not places else ():
+        places.setdefault(feed.destination.location, [])  # With the ledger lost, all that it holds is unrecorded.
+    for location, routes in places.items():
+        watchdog = Watchdog(query.config.patience)
+        watchdog.beat(location)
+        try:
+            yield from watchdog.each(_Verification(query, dates, observer, watchdog).of(location, routes))
+        except LedgerError:
+            raise
+        except (StampsyncError, OSError) as error:
+            yield Finding("failed", location, reason=query.explain(error))
+        if watchdog.has_stuck_threads:
+            query.leave_stores_open()
 
-    def __iter__(self) -> Iterator[Finding]:
-        query = self._query
-        places = query.by_destination()
-        for feed in query.configured if query.config.path or not places else ():
-            places.setdefault(feed.destination.location, [])  # With the ledger lost, all that it holds is unrecorded.
-        for location, routes in places.items():
-            try:
-                yield from self._destination(query.destination(location), routes)
-            except LedgerError:
-                raise
-            except (StampsyncError, OSError) as error:
-                yield Finding("failed", location, reason=query.explain(error))
 
-    def _destination(self, store: Store, routes: list[int]) -> Iterator[Finding]:
+class _Verification:
+    def __init__(self, query: Query, dates: Dates | None, observer: Observer, watchdog: Watchdog) -> None:
+        self._query, self._dates, self._observer, self._watchdog = query, dates, observer, watchdog
+
+    def of(self, location: str, routes: list[int]) -> Iterator[Finding]:
+        store = self._query.destination(location)
         search = Search(routes, (self._dates.first, self._dates.last) if self._dates else None)
         size = self._query.history.size(search)
         require_mounted(self._query.ledger, store)
@@ -76,7 +80,6 @@ class Verification:
 
     def _read_all(self, store: Store, copies: Iterable[Recorded]) -> Iterator[Finding]:
         workers = self._query.config.workers or store.workers
-        self._stop.clear()
         on_own_disk = isinstance(store, LocalStore) and store.is_on_own_disk()
 
         def start(batch: list[Recorded]) -> Callable[[], list[Finding]]:
@@ -90,8 +93,9 @@ class Verification:
                 batches = _batches(copies, _MOST_OPEN // workers if store.local_path else 1)
                 for findings in in_order(map(start, batches), 4 * workers + 1):
                     yield from findings
-            finally:
-                self._stop.set()  # Or else Ctrl-C would wait for each large file to be read to its end.
+            except BaseException:
+                self._watchdog.stop.set()  # Or else the error would wait for each large file to be read to its end.
+                raise
 
     def _read_batch(self, store: Store, batch: list[Recorded]) -> list[Finding]:
         findings, prefix, routes = [], prefix_of(store), self._query.all_routes
@@ -108,9 +112,9 @@ class Verification:
 
         def chunks() -> Iterator[bytes]:
             nonlocal size
-            self._check_going()
+            self._watchdog.beat()
             for chunk in read():
-                self._check_going()
+                self._watchdog.beat()
                 size += len(chunk)
                 self._observer.advanced(len(chunk))
                 yield chunk
@@ -127,10 +131,6 @@ class Verification:
             return "changed", f"its size is {size:,}, and was {copy.size:,}"
         return ("intact", None) if checksum == copy.checksum else ("changed", f"its checksum is now {checksum}")
 
-    def _check_going(self) -> None:
-        if self._stop.is_set():
-            raise Stopped("it was stopped")
-
     def _unrecorded(self, store: Store, intact: set[str]) -> Iterator[Finding]:
         """Locations that are known to be `intact` need no second look."""
         query = self._query
@@ -144,6 +144,7 @@ class Verification:
             return located(store, folder) not in others and (date is None or self._is_asked(date))
 
         def list_folder(folder: str) -> Iterator[Entry]:
+            self._watchdog.beat()
             if not isinstance(store, LocalStore):
                 return store.list(folder)
             prefix = f"{located(store, folder)}/"
@@ -151,6 +152,7 @@ class Verification:
 
         scan = Scan(store, enter, list_folder)
         for entries in in_chunks(scan.all()):
+            self._watchdog.beat()
             # A running delivery has an intent before it has a name, and a row before it loses the intent.
             known = {one.path for _, some in query.ledger.files.open_intents(routes) for one in some}
             names = [name for entry in entries for name in unversioned(entry.path)]

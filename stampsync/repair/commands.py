@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from stampsync.config import Choice, Feed, load_config
 from stampsync.engine.context import Observer, Run
+from stampsync.engine.watchdog import Watchdog
 from stampsync.ledger import Ledger
 from stampsync.plugin import ConfigError, PluginError, StampsyncError
 from stampsync.repair import moving, pruning, records
@@ -23,8 +24,8 @@ Day = dt.date | str | None
 class Repairs:
     """Each method only reads, and gives plans for `carry_out`."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self._feeds = run, run.config.feeds
+    def __init__(self, run: Run, watchdog: Watchdog) -> None:
+        self.run, self._watchdog, self._feeds = run, watchdog, run.config.feeds
         for feed in (feed for feed in self._feeds if feed.broken):
             raise PluginError(f"feed '{feed.name}': {feed.broken}")
 
@@ -64,10 +65,15 @@ class Repairs:
             raise ConfigError('no chosen feed has `retain`; set it, as in retain = "90d"')
         return [pruning.prune(self.run, feed) for feed in feeds]
 
+    def plan(self, make_plans: Callable[["Repairs"], list[Plan]]) -> list[Plan]:
+        """Call one of the methods above, with a bound on its waits."""
+        self._watchdog.beat("the ledger")
+        return self._watchdog.call(partial(make_plans, self))
+
     def carry_out(self, plans: Sequence[Plan]) -> Outcomes:
         if self.run.dry_run:
             return (replace(action, dry_run=True) for plan in plans for action in plan.actions)
-        return carry_out(self.run, plans)
+        return self._watchdog.each(carry_out(self.run, plans, self._watchdog.progress))
 
     def _moves(self, plan: Callable[[Run, Feed, moving.Order], Plan], order: moving.Order) -> list[Plan]:
         return self._plans(
@@ -107,9 +113,20 @@ def open_repairs(
 ) -> Iterator[Repairs]:
     config = load_config(choice)
     with Ledger(config.ledger, read_only=dry_run, patience=config.patience) as ledger:
-        run = Run(config, ledger, dry_run=dry_run, command=command, observer=observer, stop=stop)
-        with contextlib.closing(run):
-            yield Repairs(run)
+        watchdog = Watchdog(config.patience, stop)
+        run = Run(
+            config,
+            ledger,
+            dry_run=dry_run,
+            command=command,
+            observer=observer,
+            stop=watchdog.stop,
+            on_store=watchdog.beat,
+        )
+        try:
+            yield Repairs(run, watchdog)
+        finally:
+            run.close(has_stuck_threads=watchdog.has_stuck_threads)
 
 
 def _said(reason: str) -> str:

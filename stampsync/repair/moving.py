@@ -20,7 +20,7 @@ from stampsync.engine.move.pool import Pool
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Recorded, storable_time
-from stampsync.plugin import ConfigError, LedgerError, StampsyncError, Store, Unreachable
+from stampsync.plugin import ConfigError, Entry, LedgerError, StampsyncError, Store, Unreachable
 from stampsync.query.log import NameFilter
 from stampsync.repair.plans import Action, Outcomes, Plan
 from stampsync.rules.dates import Dates, days, with_date
@@ -49,6 +49,7 @@ class _Chosen(Struct, frozen=True):
 
 
 def withdraw(run: Run, feed: Feed, order: Order) -> Plan:
+    run.on_store(f"{feed.withdrawn_to.location} or {feed.source.location}")
     with within("quarantine"):
         check_target(feed.withdrawn_to, feed.source, Paths(look=True))
     return _plan(run, feed, order, "withdrawn", _current(run, feed, order))
@@ -63,7 +64,7 @@ def release(run: Run, feed: Feed, order: Order) -> Plan:
     rows = run.ledger.history.set_aside(catalog.routes)
     files = [_Chosen(catalog.store_of(row), row.path, row.source, dt.date.fromisoformat(row.date), row) for row in rows]
     for problem in run.ledger.problems.of(feed.name, "file"):
-        if problem.event == "rejected" and problem.date and (entry := feed.source.stat(problem.subject)):
+        if problem.event == "rejected" and problem.date and (entry := _stat(run, feed.source, problem.subject)):
             files += [_Chosen(feed.source, entry.path, entry.path, problem.date, None)] * (entry.kind == "file")
     return _plan(run, feed, order, "released", _select(feed, order, files))
 
@@ -77,6 +78,11 @@ def _current(run: Run, feed: Feed, order: Order) -> list[_Chosen]:
         rows = (file.current for file in day.held)
         files += [_Chosen(catalog.store_of(row), row.path, row.source, day.date, row) for row in rows]
     return _select(feed, order, files)
+
+
+def _stat(run: Run, store: Store, path: str) -> Entry | None:
+    run.on_store(store.location)
+    return store.stat(path)
 
 
 def _select(feed: Feed, order: Order, files: Sequence[_Chosen]) -> list[_Chosen]:
@@ -113,7 +119,7 @@ def _plan(run: Run, feed: Feed, order: Order, event: str, files: list[_Chosen]) 
                     where = located(file.store, file.path)
                     yield run.event("failed", feed.name, date=file.date, source=where, reason=outcome)
 
-    namer = Namer(run, run.catalog(feed), lambda name: target.stat(name) is not None)
+    namer = Namer(run, run.catalog(feed), lambda name: _stat(run, target, name) is not None)
     lasting = [step.name for step in feed.steps if not step.step.can_undo] if event != "released" else []
     return Plan(
         feed,

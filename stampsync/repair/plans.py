@@ -47,12 +47,13 @@ class Plan(Struct):
     again: Collection[str] = ()
 
 
-def carry_out(run: Run, plans: Iterable[Plan]) -> Outcomes:
+def carry_out(run: Run, plans: Iterable[Plan], progress: Progress) -> Outcomes:
     """What follows from a change is recorded with it, so after a crash the next run does that."""
     for plan in plans:
-        feed, progress = plan.feed, Progress(run.config.patience)
+        feed = plan.feed
         if plan.moves_files:
-            require_reachable(feed, run.ledger)
+            require_reachable(feed, run.ledger, progress.beat)
+            progress.beat(f"{feed.source.location} or {feed.destination.location}")
             with lock_source(run, feed, progress):
                 yield from (event for _, event in recover(run, feed, progress, thoroughly=True))
                 yield from plan.apply(progress)
@@ -61,9 +62,10 @@ def carry_out(run: Run, plans: Iterable[Plan]) -> Outcomes:
             yield from plan.apply(progress)
         if feed.roster:
             yield from RosterCheck(run, feed, progress).of_dates(plan.changed_dates)
-        yield from Steps(run, feed, progress, catch_up=False, again=plan.again)
-        for channel in run.config.channels:
-            yield from Notices(run, channel).send(feed.name)
+        with progress.watched(False):  # These bound their own waits.
+            yield from Steps(run, feed, progress, catch_up=False, again=plan.again)
+            for channel in run.config.channels:
+                yield from Notices(run, channel).send(feed.name)
 
 
 def log(run: Run, actions: Sequence[Action]) -> None:

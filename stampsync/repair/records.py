@@ -102,6 +102,7 @@ def mark_done(run: Run, feed: Feed, name: str | None, dates: Dates) -> Plan:
 
 def adopt(run: Run, feed: Feed, dates: Dates | None, *, done: bool) -> Plan:
     catalog = run.catalog(feed)
+    run.on_store(f"{feed.source.location} or {feed.destination.location}")
     mounts = sorted({point for store in (feed.source, *feed.targets) for point in lost_mounts(run.ledger, store)})
     for point in mounts:
         run.ledger.places.forget_mount(point)

@@ -81,7 +81,7 @@ class CopyStep(Step):
         to = chosen.to + ("{member}" if chosen.extract else "{name}") * chosen.to.endswith("/")
         fields = {*FILE_FIELDS, *settings.fields, *(["member"] if chosen.extract else [])} - {"path"}
         self._place, self._members = Place(to, chosen.options, settings, fields), settings.members
-        self._encrypter = None
+        self.writes_to, self._encrypter = str(self._place.store.local_path or ""), None
         if chosen.encrypt_to is not None:
             keys = {"encrypt_to": chosen.encrypt_to, "sign_with": chosen.sign_with, "armor": chosen.armor}
             self._encrypter = settings.open_encrypter(keys)

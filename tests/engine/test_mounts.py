@@ -16,10 +16,21 @@ name = "slow"
 source = "{source}"
 destination = "{destination}"
 expect = true
+retain = "1d"
 [[feed]]
 name = "other"
 source = "landing"
 destination = "raw"
+"""
+ONE_STEP = """
+patience = "2s"
+[[feed]]
+name = "sales"
+source = "landing"
+destination = "raw"
+[[feed.step]]
+type = "{step}"
+to = "share/all.csv"
 """
 
 
@@ -96,3 +107,51 @@ def test_a_watcher_reports_a_share_that_hangs_and_goes_on_when_it_answers(site, 
         share(signal.SIGCONT)
         site.land("../backing/in/c.csv")
         site.wait_for(lambda: len(site.files("lake")) == 2)
+
+
+@pytest.fixture
+def archived_on_the_share(site, share):
+    site.config(config := TWO_FEEDS.format(patience="10m", source="backing/in", destination="share/out"))
+    site.land("../backing/in/a.csv")
+    site.land("b.csv")
+    assert site.once().counts == {"delivered": 2}
+    site.config(config.replace("10m", "2s"))
+    share()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "log --latest",
+        "withdraw a.csv --date 2024-01-15 --reason wrong --yes",
+        "redate a.csv --date 2024-01-15 --as 2024-01-16 --reason wrong --yes",
+        "prune --yes",
+        "adopt",
+    ],
+)
+def test_a_command_gives_up_on_a_hung_archive(site, archived_on_the_share, command):
+    result = site.run(*command.split(), "--feed", "slow")
+    assert (result.code, "/share/" in result.err, "gave no answer for 2 s" in result.err) == (1, True, True)
+    assert list(site.files("backing/out")) == ["date=2024-01-15/a_20240115.csv"]
+
+
+def test_verify_and_check_go_on_past_a_hung_archive(site, archived_on_the_share):
+    result = site.run("verify", "--json", "-v")
+    found = [(one["event"], "/share/" in one["destination"]) for one in map(json.loads, result.out.splitlines()[:-1])]
+    assert (result.code, sorted(found)) == (1, [("failed", True), ("intact", False)])
+    result = site.run("check", "--json")
+    failed = {one.get("feed") for one in map(json.loads, result.out.splitlines()) if not one["ok"]}
+    assert (result.code, failed, '"other"' in result.out) == (1, {"slow"}, True)
+
+
+@pytest.mark.parametrize("step", ["merge", "copy"])
+def test_a_step_whose_output_hangs_is_given_up_and_stays_due(site, share, step):
+    site.config(config := ONE_STEP.format(step=step))
+    site.land("a.csv", b"id\n1\n")
+    share()
+    result = site.once()
+    assert (result.code, result.counts) == (1, {"delivered": 1, "failed": 1})
+    assert "/share" in result.events("failed")[0]["reason"]
+    share(signal.SIGCONT)
+    site.config(config.replace("2s", "10m"))
+    assert (site.once(date=None).counts, site.files("backing")) == ({"step": 1}, {"all.csv": b"id\n1\n"})

@@ -108,7 +108,7 @@ def test_alerts_go_on_after_a_run_whose_clock_was_a_year_ahead(site):
         config = load_config(Choice(config=site.home / "stampsync.toml"))
         now = dt.datetime.fromisoformat(f"{day}T12:00Z").timestamp()
         with Ledger(config.state) as ledger:
-            events = run_once(Run(config, ledger, watching=True, clock=lambda: now))
+            events = run_once(Run(config, ledger, command="watch", clock=lambda: now))
             return [str(event.date) for event in events if event.event == "missing"]
 
     newly_missing("2024-01-15")

@@ -37,6 +37,8 @@ from stampsync.rules.dates import days
 __all__ = ["Steps", "is_held_back", "untaken"]
 
 _ALL_STEPS = "steps"
+_SECONDS_FOR_A_FILE, _BYTES_IN_A_SECOND = 2, 100_000
+"""A step that is slower than this, by over `patience`, is taken to hang. It may have to fetch, decrypt and unpack."""
 
 
 class Steps:
@@ -128,11 +130,12 @@ class Steps:
     def _day(self, known: KnownDay, due: int | None) -> Iterator[Event]:
         run, feed, follow_ups, day = self._run, self._feed, self._run.ledger.follow_ups, known.day
         retry = False
-        with self._progress.watched(False):  # A step bounds its own waits.
-            for step in feed.steps if known.files or day.unreadable or known.withdrawn else ():
-                began = time.monotonic()
+        for step in feed.steps if known.files or day.unreadable or known.withdrawn else ():
+            began = time.monotonic()
+            with self._progress.watched(bool(step.step.writes_to)):  # Any other bounds its own waits.
+                self._progress.beat(step.step.writes_to)
                 retry |= yield from self._step(step, known)
-                self.per_file_seconds += (time.monotonic() - began) * step.step.per_file
+            self.per_file_seconds += (time.monotonic() - began) * step.step.per_file
         self.must_retry |= retry
         stays_due = retry or day.date in self.waiting
         if stays_due and due is None:
@@ -219,6 +222,9 @@ class Steps:
             day.require_whole()
         memo = standing.memo if known.can_grow else None
         job = self._job(step, known, offered, again=step.key in self._again, memo=memo)
+        if step.step.writes_to:
+            to_read = [file.size for file in offered if file.new or not step.step.per_file]
+            self._progress.beat(extra_seconds=len(to_read) * _SECONDS_FOR_A_FILE + sum(to_read) / _BYTES_IN_A_SECOND)
         for result in step.step.run(job):
             if isinstance(result, Waiting):
                 if rows[result.file.key] not in parked:

@@ -62,7 +62,7 @@ class Driven:
         self.where["config"].write_text(f"[[feed]]\n{feed}\n{settings}\n{STEPS}")
         config = load_config(Choice(**self.where))
         self.run, (self.feed,) = (
-            Run(config, self.stack.enter_context(Ledger(config.ledger)), watching=True),
+            Run(config, self.stack.enter_context(Ledger(config.ledger)), command="watch"),
             config.feeds,
         )
         self.memory, self.known = (
