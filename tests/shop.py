@@ -14,7 +14,7 @@ from stampsync.engine.run import run_once
 from stampsync.ledger import Ledger
 from stampsync.ledger.database import Database
 from stampsync.query.context import Query
-from stampsync.query.verify import Verification
+from stampsync.query.verify import verify_all
 from stampsync.rules.dates import Dates
 
 MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/{date}.csv"\n'
@@ -87,7 +87,7 @@ class Shop:
     def is_intact(self):
         with Query(Choice(config=self.home / "stampsync.toml")) as query:
             query.follow_moved_archives()
-            return {finding.event for finding in Verification(query, None, Observer())} <= {"intact"}
+            return {finding.event for finding in verify_all(query, None, Observer())} <= {"intact"}
 
     @staticmethod
     def killed_at(step, action):

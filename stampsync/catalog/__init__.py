@@ -3,7 +3,8 @@
 The roster, the steps, `status` and `log --latest` all ask here, and so they cannot disagree.
 """
 
-from stampsync.catalog.feed import Catalog, Day
+from stampsync.catalog.day import Day
+from stampsync.catalog.feed import Catalog
 from stampsync.catalog.files import File
 from stampsync.catalog.identity import identify_feeds
 

@@ -2,21 +2,21 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
 from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from stampsync.catalog.adoption import Adoption, Doubt
 from stampsync.catalog.archive import ArchiveWalk
+from stampsync.catalog.day import Day
 from stampsync.catalog.files import File, current_files
 from stampsync.catalog.identity import follow_moved_archives, open_earlier, routes_of
 from stampsync.catalog.locations import located
 from stampsync.catalog.reachable import require_mounted
-from stampsync.catalog.recorded import DATES_KEPT, RecordedDay
+from stampsync.catalog.recorded import FilesByIdentity, RecordedDay
 from stampsync.catalog.scan import in_chunks
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
@@ -29,53 +29,6 @@ from stampsync.rules.names import unversioned
 
 _DATES_AT_ONCE = 32
 _MOST_SEARCHED = 100_000
-
-
-class Day(Struct):
-    """A date's files, after the archive was compared with the ledger."""
-
-    date: dt.date
-    files: list[File]
-    unrecorded: list[Recorded] = []
-    """Among the files' versions, and not in the ledger yet."""
-    unreadable: str | None = None
-    """Why the comparison could not be made."""
-    doubt: str | None = None
-    """Why a file that was not counted may belong to it."""
-    listed: Mapping[str, Entry] = {}
-    """By path: what the archive was found to hold, perhaps of other dates too."""
-    recorded: RecordedDay | None = None
-    """What the ledger had then."""
-
-    def having(self, files: list[File], lost: Collection[int]) -> "Day":
-        marked = [replace(file, is_lost=True) if file.current.id in lost else file for file in files] if lost else files
-        return replace(self, files=marked)
-
-    @property
-    def arrived(self) -> list[File]:
-        """Those that count for the roster."""
-        return [file for file in self.files if not file.is_lost]
-
-    @property
-    def unpruned(self) -> list[File]:
-        """Those that steps must take."""
-        return [file for file in self.files if not file.is_pruned]
-
-    @property
-    def held(self) -> list[File]:
-        return [file for file in self.arrived if not file.is_pruned]
-
-    def require_readable(self) -> None:
-        if self.unreadable:
-            raise Unreachable(self.unreadable)
-
-    def require_whole(self) -> None:
-        """What is made from all of a date's files must not be made from some."""
-        self.require_readable()
-        if "pruned" in [file.current.gone for file in self.files]:
-            raise StampsyncError("some of the date's files were pruned, so what was made from them is kept as it is")
-        if self.doubt:
-            raise StampsyncError(f"the date's files are in doubt: {self.doubt}")
 
 
 class Catalog:
@@ -91,7 +44,7 @@ class Catalog:
     ) -> None:
         self._config, self._ledger, self.feed, self._clock, self._on_store = config, ledger, feed, clock, on_store
         self._pretended: dict[str, list[Recorded]] = {}
-        self._by_identity: dict[dt.date, tuple[RecordedDay, dict[Hashable, File]]] = {}
+        self.by_identity = FilesByIdentity(feed, self.recorded_day)
         self._stores = {target.location: target for target in (feed.withdrawn_to, feed.destination)}
         self._read_routes()
 
@@ -148,19 +101,6 @@ class Catalog:
             return self.routes, self.feed.roster, gone
 
         return RecordedDay(self.feed, partial(self._rows, date), basis)
-
-    def by_identity(self, date: dt.date) -> Mapping[Hashable, File]:
-        """Map each `same_file` key to the last of the date's recorded files that has it. Only a pass may ask."""
-        recorded, files = self._by_identity.pop(date, (None, {}))
-        if recorded is None or (changes := recorded.catch_up()) is None:
-            recorded, files = self.recorded_day(date), {}
-            changes = [(None, file) for file in recorded.files.in_order]
-        for old, new in changes:
-            identity = self.feed.same_file.key(new.current.name or "", new.fields)
-            if (other := files.get(identity, old)) is old or (other and other.key <= new.key):
-                files[identity] = new
-        self._by_identity = dict([*self._by_identity.items(), (date, (recorded, files))][-DATES_KEPT:])
-        return files
 
     def withdrawn(self, date: dt.date) -> list[Recorded]:
         return [row for row in self._ledger.files.gone(self.routes, date) if row.gone == "moved"]

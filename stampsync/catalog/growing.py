@@ -5,7 +5,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from stampsync.catalog.feed import Catalog, Day
+from stampsync.catalog.day import Day
+from stampsync.catalog.feed import Catalog
 from stampsync.catalog.files import Change, File
 from stampsync.plugin import Entry
 

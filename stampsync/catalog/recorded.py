@@ -1,8 +1,9 @@
 """A date's files by the ledger, kept up to date by reading only its new rows."""
 
-from collections.abc import Callable
+import datetime as dt
+from collections.abc import Callable, Hashable, Mapping
 
-from stampsync.catalog.files import Change, CurrentFiles
+from stampsync.catalog.files import Change, CurrentFiles, File
 from stampsync.config import Feed
 from stampsync.ledger.arrivals import Recorded
 
@@ -27,6 +28,27 @@ class RecordedDay:
             return None
         self.rows += (new := rows[len(last) :])
         return self.files.add(new)
+
+
+class FilesByIdentity:
+    """Only a pass may ask, as it is not safe for several threads."""
+
+    def __init__(self, feed: Feed, read_day: Callable[[dt.date], RecordedDay]) -> None:
+        self._same_file, self._read_day = feed.same_file, read_day
+        self._kept: dict[dt.date, tuple[RecordedDay, dict[Hashable, File]]] = {}
+
+    def of(self, date: dt.date) -> Mapping[Hashable, File]:
+        """Map each `same_file` key to the last of the date's recorded files that has it."""
+        recorded, files = self._kept.pop(date, (None, {}))
+        if recorded is None or (changes := recorded.catch_up()) is None:
+            recorded, files = self._read_day(date), {}
+            changes = [(None, file) for file in recorded.files.in_order]
+        for old, new in changes:
+            identity = self._same_file.key(new.current.name or "", new.fields)
+            if (other := files.get(identity, old)) is old or (other and other.key <= new.key):
+                files[identity] = new
+        self._kept = dict([*self._kept.items(), (date, (recorded, files))][-DATES_KEPT:])
+        return files
 
 
 def _mark(row: Recorded) -> tuple[object, ...]:

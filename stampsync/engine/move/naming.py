@@ -98,7 +98,7 @@ class Namer:
     def _names_of(self, date: dt.date) -> tuple[Mapping[Hashable, File], dict[Hashable, str]]:
         """Give the files on record, and the names that this pass has given."""
         if date not in self._current_names:
-            self._current_names[date] = self._catalog.by_identity(date), {}
+            self._current_names[date] = self._catalog.by_identity.of(date), {}
         return self._current_names[date]
 
     def _reads_as_a_version(self, name: str, path: str) -> bool:

@@ -349,9 +349,9 @@ def test_parquet_pages_do_not_depend_on_where_rows_came_from(driven):
 
 def test_a_withdrawal_is_noticed_from_the_ledger_alone(busy):
     catalog, date = busy[0].run.catalog(busy[0].feed), dt.date.fromisoformat(DATE)
-    assert len(catalog.by_identity(date)) == 30
+    assert len(catalog.by_identity.of(date)) == 30
     CHANGES["withdrawn"](busy[0])
-    assert len(catalog.by_identity(date)) == 29
+    assert len(catalog.by_identity.of(date)) == 29
 
 
 @pytest.mark.parametrize("remembers", [True, False])

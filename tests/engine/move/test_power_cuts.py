@@ -16,7 +16,7 @@ from stampsync.config import Choice
 from stampsync.engine.context import Observer
 from stampsync.engine.move import transfer
 from stampsync.query.context import Query
-from stampsync.query.verify import Verification
+from stampsync.query.verify import verify_all
 
 pytestmark = pytest.mark.sqlite_file
 
@@ -281,4 +281,4 @@ def test_a_power_cut_at_any_step_of_a_repair(mover, command):
         assert not mover.run()[-1].failed
         assert list(site.files("raw").values()) in ([b"first"], [] if command == "prune" else [b"first"])
         with Query(Choice(config=config)) as query:
-            assert {finding.event for finding in Verification(query, None, Observer())} <= {"intact"}
+            assert {finding.event for finding in verify_all(query, None, Observer())} <= {"intact"}

@@ -12,7 +12,7 @@ MERGE = '[[feed.step]]\ntype = "merge"\nto = "curated/sales_{date:%Y%m%d}.csv"\n
 KILLED = """
 import os, signal, sys
 from stampsync.cli import main
-from stampsync_tables import inserts, load, output
+from stampsync_tables import inserts, loader, output
 
 def die(*_, **__):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -28,7 +28,7 @@ if sys.argv[1] == "in mid-load":
     for inserter in inserts.Inserter.__subclasses__():
         inserter.insert = dying(inserter.insert)
 elif sys.argv[1] == "after the commit":
-    load.Loader.result = die
+    loader.Loader.result = die
 else:
     output.LocalOutput.publish = die
 sys.argv[1:] = ["once", "--settle", "0", "--date", "2024-01-15"]
