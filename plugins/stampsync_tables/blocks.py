@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stampsync.plugin import counted
 from stampsync_tables.boundaries import end_of_rows
 from stampsync_tables.dialect import MAX_ROW, BadQuote, Row
-from stampsync_tables.footer import Footer, first_trailing, may_trail
+from stampsync_tables.footer import Footer, first_subtotal, first_trailing, may_trail
 from stampsync_tables.header import Header
 from stampsync_tables.options import Options
 from stampsync_tables.text import Malformed, TextFile
@@ -90,12 +90,17 @@ class Body:
     def _without_total(self, block: Block, whole: bool) -> Iterator[Block]:
         found = None
         if self.total_row != "keep" and self.header.width > 1 and self._may_end_in_total(block.text):
-            found = first_trailing(self._rows(block.text), self.header.width, whole, self.total_row == "skip")
+            rows = self._rows(block.text)
+            found = first_trailing(rows, self.header.width, whole, self.total_row == "skip")
+            found = first_subtotal(rows, whole, found) or found
         if found is None:
             yield block
             return
         row, what = found
         yield Block(b"".join(block.text.splitlines(keepends=True)[: row.start]), block.offset)
+        if what == "subtotal":
+            problem = 'this looks like a subtotal; skip such rows with `comment`, or set `total_row` to "keep"'
+            raise Malformed(problem, block.offset, row.start)
         if what not in ("total", "trailer"):  # too like a record with few values to be dropped on a guess
             problem = f'this looks like a {what}; describe it in `footer`, or set `total_row` to "keep"'
             raise Malformed(problem, block.offset, row.start)

@@ -20,6 +20,7 @@ _TOTAL = (
     r"(?:(grand|sub|overall|net)[ -]?)?"
     r"(?:totals?|sum|summe|gesamt(?:summe)?|totaal|totale|totalt|summa|suma|razem|итого|всего|合计|总计|合計)\b"
 )
+_SAYS_TOTAL = re.compile(rf"^\W*{_TOTAL}|\b{_TOTAL}:?$", re.IGNORECASE)
 _TRAILER = r"trl|tlr|trlr|trailer|ftr|footer|eof|(?:record|row)[ _]?count"
 _PERHAPS_TRAILER = r"t|z|end|count|records|rows"
 _NOTE = r"[*#†‡©]|[(\[]\w[)\]] \w|\W*end of \w|[^:]{2,30}:( |$)"
@@ -59,12 +60,12 @@ class Footer:
 
 class Trailing(NamedTuple):
     row: Row
-    what: Literal["total", "trailer", "note", "total that does not add up"]
+    what: Literal["total", "trailer", "note", "subtotal", "total that does not add up"]
 
 
 def may_trail(row: Row, before: Row | None) -> bool:
     """A quick test, which nearly every record fails."""
-    if _stands_out(row) or before is None:
+    if _stands_out(row) or _names_a_total(row) or before is None:
         return True
     return row.filled < before.filled or (kind(row.cells[0]) == "word" and is_value(before.cells[0]))
 
@@ -90,6 +91,28 @@ def first_trailing(rows: Sequence[Row], width: int, whole: bool, expected: bool)
         elif not found or row.filled > 1:
             break
     return found
+
+
+def first_subtotal(rows: Sequence[Row], whole: bool, trailing: Trailing | None) -> Trailing | None:
+    """In a table that ends in a total: the first row that is called one too, and sums the rows since the last such."""
+    named = [at for at, row in enumerate(rows) if _names_a_total(row)]
+    if trailing:  # Where rows are out of sight, the subtotal just above the total may be the only one to be seen.
+        first = rows.index(trailing.row)
+        named = [at for at in named if at < first or (not whole and at < named[-1])]
+    elif len(rows) - 1 not in named:
+        return None
+    for before, at in itertools.pairwise([-1, *named]):
+        row, group, is_in_sight = rows[at], rows[before + 1 : at], whole or before >= 0
+        # With one row above it, or some out of sight, a firm called Total could match by chance.
+        is_telling = group and ((is_in_sight and len(group) > 1) or _has_gap(row, group[-SAMPLE:]))
+        if is_telling and any(_sums(row, group, is_in_sight, exact=False)):
+            return Trailing(row, "subtotal")
+    return None
+
+
+def _names_a_total(row: Row) -> bool:
+    """As in `Subtotal`, `Total North`, and the `North Total` that Excel writes."""
+    return bool(_SAYS_TOTAL.search(_label(row)))
 
 
 def _stands_out(row: Row) -> bool:

@@ -40,6 +40,12 @@ SETTLED = {
     "total under numbers": (NUMBERED + "Summe,EUR,12\n", 4, SKIP, NUMBERED),
     "total further right": (NUMBERED + ",Total,11\n", 4, SKIP, NUMBERED),
     "two totals": (CLEAN + "Subtotal,3,11\nTotal,3,13\n", 4, SKIP),
+    "subtotals": (
+        HEAD + "pen,1,5\nSubtotal,,5\nink,2,6\nSubtotal,,6\n",
+        3,
+        {"comment": "Subtotal"},
+    ),
+    "a group's total, last": (CLEAN + "Office Total,3,11\n", 4, {"total_row": "keep"}, "{}"),
     "trailer": (CLEAN + "TRL,2,\n", 4, {"footer": "TRL,{rows}*"}),
     "trailer, quoted": (CLEAN + '"TRL","0002",11\nanything "else', 5, {"footer": "TRL,{rows}*"}),
     "unknown trailer": (NUMBERED + "ZZ,2,11\n", 4, {"footer": "ZZ,{rows},*"}, NUMBERED),
@@ -101,6 +107,8 @@ def test_a_doubtful_file_is_parked_until_a_setting_settles_it(archive, case):
         "firm,city,sales\nShell,London,20\nTotal,Paris,20.5\n",
         "firm,staff,note\nShell,5,\nBP,6,x\nTotal,7,\n",
         "firm,city,sales\nShell,London,20\nTotal Wine,Bethesda,\n",
+        "firm,city,sales\nShell,London,20\nTotal,Paris,20\nBP,Rome,5\nElf Total,Pau,5\n",
+        "line,amount\nNet total,100\nTax,19\nOrder total,120\n",
         "name,phone,city\nAl,1,Rome\nMary Jane Smith,,\n",
         "id,name,qty\n1,a,2\n2,b,3\nA3,,\n",
         "age,count\n18,5\n19,7\nunknown,3\n",
@@ -245,3 +253,11 @@ def test_a_header_with_an_odd_delimiter_is_no_title_above_values_with_commas(arc
     assert 'parted by "~"' in archive.refusal("id~address\nA~1 High St,Leeds,UK\nB~2 Low St,York,UK\n")
     table = "id,time,note\n1,10:00:00,a\n2,11:00:00,b\n"
     assert archive.merged(f"Run at 09:00:00\n{table}") == table
+
+
+@pytest.mark.parametrize("rows", [2, 40_000])
+@pytest.mark.parametrize("label", ["{} Total", "Total {}", "Subtotal"])
+def test_subtotals_are_not_left_as_data_when_the_total_is_skipped(archive, rows, label):
+    groups = [f"{name},{'pen' * 9},2\n" * rows + f"{label.format(name)},,{2 * rows}\n" for name in ("North", "South")]
+    data = f"region,item,amount\n{''.join(groups)}Grand Total,,{4 * rows}\n"
+    assert "looks like a subtotal" in archive.refusal(data, **SKIP)
