@@ -27,7 +27,7 @@ from stampsync.plugin import Entry, LedgerError, StampsyncError, Store, Unreacha
 from stampsync.rules.dates import folder_date
 from stampsync.rules.names import unversioned
 
-_DATES_AT_ONCE = 32
+_DATES_AT_ONCE, _ROWS_AT_ONCE = 32, 40_000
 _MOST_SEARCHED = 100_000
 
 
@@ -133,7 +133,7 @@ class Catalog:
 
     def days(self, dates: Iterable[dt.date], on_list: Callable[[str], None] | None = None) -> Iterator[Day]:
         """Compare each date's place in the archive with the ledger. Nothing is written."""
-        for some in in_chunks(dates, _DATES_AT_ONCE):
+        for some in self._in_pieces(list(dates)):
             try:
                 yield from self._compare(some, self.walk(on_list))
             except (LedgerError, Stopped):
@@ -255,6 +255,18 @@ class Catalog:
 
     def _files(self, rows: Iterable[Recorded]) -> list[File]:
         return current_files(rows, self.feed.same_file, self.feed.selection)
+
+    def _in_pieces(self, dates: list[dt.date]) -> Iterator[list[dt.date]]:
+        """Memory holds all files of a piece. Without a folder for each date, each piece lists the whole archive."""
+        may_split = len(dates) > 1 and "{date" in self.feed.layout.template.text.rpartition("/")[0]
+        piece, rows = [], 0
+        for date in dates:
+            piece.append(date)
+            rows += self._ledger.files.count(self.routes, date) if may_split else 0
+            if len(piece) == _DATES_AT_ONCE or rows >= _ROWS_AT_ONCE:
+                yield piece
+                piece, rows = [], 0
+        yield from filter(None, [piece])
 
     def _compare(self, dates: list[dt.date], walk: ArchiveWalk) -> list[Day]:
         store = self.feed.destination

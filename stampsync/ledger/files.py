@@ -136,6 +136,9 @@ class Files:
                   WHERE {on_routes(routes)} AND date = ? AND id >= ? AND {ARCHIVED} ORDER BY id"""
         return list(starmap(Recorded, self._db.rows(sql, str(date), first)))
 
+    def count(self, routes: Collection[int], date: dt.date) -> int:
+        return int(self._db.rows(f"SELECT count(*) FROM files WHERE {on_routes(routes)} AND date = ?", str(date))[0][0])
+
     def gone(self, routes: Collection[int], date: dt.date) -> list[Recorded]:
         """List those of `archived` whose copies were taken away on purpose."""
         sql = f"""SELECT {COLUMNS} FROM files INDEXED BY files_gone
