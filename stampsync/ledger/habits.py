@@ -12,24 +12,23 @@ _MOST_PARTS = 16
 """A watcher adds a part for each file, and they would be slow to read."""
 _decode = msgspec.json.Decoder(dict[str, Sent]).decode
 _LARGE = 1 << 14
-_decode_large = lru_cache(maxsize=8)(_decode)
-"""A watcher reads the same few for each file that comes."""
 
 
 class Habits:
     def __init__(self, database: Database) -> None:
         self._db = database
+        self._decoder_of = lru_cache(maxsize=8)(lambda feed, period, part: lru_cache(maxsize=1)(_decode))
+        """A watcher reads the same few large parts for each file that comes, and never one that has been rewritten."""
 
     def periods(self, feed: str) -> list[int]:
         return [one for (one,) in self._db.rows("SELECT DISTINCT period FROM habits WHERE feed = ? ORDER BY 1", feed)]
 
     def of(self, feed: str, period: int) -> dict[str, Sent]:
         found: dict[str, Sent] = {}
-        for (text,) in self._db.rows(
-            "SELECT sent FROM habits WHERE feed = ? AND period = ? ORDER BY part", feed, period
-        ):
+        sql = "SELECT part, sent FROM habits WHERE feed = ? AND period = ? ORDER BY part"
+        for part, text in self._db.rows(sql, feed, period):
             try:
-                found |= _decode_large(text) if len(text) > _LARGE else _decode(text)
+                found |= self._decoder_of(feed, period, part)(text) if len(text) > _LARGE else _decode(text)
             except msgspec.DecodeError as error:
                 raise self._db.damaged("the senders' history cannot be read") from error
         return found
