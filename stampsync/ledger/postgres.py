@@ -24,6 +24,7 @@ from stampsync.plugin import ConfigError, LedgerError, StampsyncError, Store, re
 _HEARTBEAT, _SILENCE = 5.0, 30.0
 """Seconds between signs of life, and without one before the server ends the session and so frees its locks."""
 _CONNECT_SECONDS = 10
+_TABLES_ID = "SELECT to_regclass('format')::oid"
 _HOLDER = """SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
              WHERE locktype = 'advisory' AND granted AND pid != pg_backend_pid()
              AND (classid::bigint << 32 | objid::bigint) = ANY(?::bigint[])"""
@@ -37,6 +38,7 @@ class PostgresDatabase(Database):
         server = ":".join(str(options[key]) for key in ("host", "port") if options.get(key))
         self.location = f"postgresql://{server}/{options.get('dbname', '')}?schema={self._schema}"
         self._closed, self._busy_since = threading.Event(), 0.0
+        self._tables_id: list[Row] = []
         defaults = {
             "connect_timeout": _CONNECT_SECONDS,
             "application_name": f"stampsync, process {os.getpid()} on {os.uname().nodename}",
@@ -164,6 +166,7 @@ class PostgresDatabase(Database):
                 if not self._format():
                     self._create()
             self.exists = True
+        self._tables_id = [] if self.read_only else self.rows(_TABLES_ID)
 
     def _format(self) -> int:
         tables = {
@@ -218,7 +221,9 @@ class PostgresDatabase(Database):
     def _ping(self) -> None:
         if self._lock.acquire(blocking=False):
             with contextlib.suppress(LedgerError):
-                self.rows("SELECT 1")
+                expected = self._tables_id
+                if self.rows(_TABLES_ID) != expected and expected:  # The schema was dropped, and perhaps made anew.
+                    self._connection.close()
             self._lock.release()
 
     @contextlib.contextmanager

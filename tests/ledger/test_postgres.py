@@ -126,6 +126,17 @@ def test_a_watcher_connects_again(site):
     assert site.sql("SELECT outcome FROM files") == [("delivered",)] * 2
 
 
+def test_a_watcher_starts_a_new_ledger_when_its_schema_is_dropped(site):
+    site.feed('settle = "0s"')
+    site.land("a.csv", b"one")
+    watcher = site.start("watch")
+    site.wait_for(lambda: site.files("raw") and site.sql("SELECT 1 FROM files WHERE removed_time IS NOT NULL"))
+    site.lose_ledger()
+    site.land("b.csv", b"two")
+    site.wait_for(lambda: not site.files("landing"))
+    assert (watcher.poll(), sorted(site.files("raw").values())) == (None, [b"one", b"two"])
+
+
 @pytest.mark.parametrize("spelling", ["test:hunter2@{}", "test@{}?password=hunter2", "test:hun@ter2@{}"])
 @pytest.mark.parametrize("is_down", [False, True])
 def test_the_password_is_neither_shown_nor_stored(site, network, spelling, is_down):
