@@ -33,7 +33,10 @@ class Files(contextlib.ExitStack):
     def members(self, file: Delivered) -> list[Member]:
         if file.key not in self._members:
             try:
-                contents = file.contents(self._path(file), self.options.members)
+                stat = (path := self._path(file)).stat()
+                if (stat.st_size, stat.st_mtime_ns) != (file.size, file.modified_ns):
+                    file.require_unchanged(path)
+                contents = file.contents(path, self.options.members)
                 self._members[file.key] = self.enter_context(contents)
             except (Absent, FileNotFoundError):
                 raise Malformed("it is no longer in the archive") from None

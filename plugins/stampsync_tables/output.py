@@ -72,12 +72,15 @@ class Output(ABC):
     def remove(self) -> bool:
         """Tell whether it was there, as this date's."""
         self._check_owner()
-        if self._note is None or self._note.date != self.job.date or (present := self._present_hash()) is None:
+        if self._note is None or self._note.date != self.job.date:
             return False
-        if present not in self._note.hashes:
-            raise StampsyncError(f"{self.location} is not as stampsync wrote it, so it was left; move it")
-        self._unlink()
-        return True
+        if (present := self._present_hash()) is not None:
+            if present not in self._note.hashes:
+                raise StampsyncError(f"{self.location} is not as stampsync wrote it, so it was left; move it")
+            self._unlink()
+        # Under this date's note, no earlier date would think that the output is its to make.
+        self._save(msgspec.json.encode(Note(self.job.feed, dt.date.min, [])))
+        return present is not None
 
     def open_if_it_has(self, hashed: str) -> contextlib.AbstractContextManager[BinaryIO | None]:
         return contextlib.nullcontext()

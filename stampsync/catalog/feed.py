@@ -105,11 +105,11 @@ class Catalog:
     def withdrawn(self, date: dt.date) -> list[Recorded]:
         return [row for row in self._ledger.files.gone(self.routes, date) if row.gone == "moved"]
 
-    def mark_gone(self, row: Recorded, how: Literal["moved", "pruned"]) -> None:
+    def mark_gone(self, row: Recorded, how: Literal["moved", "pruned"], *, is_there: bool = True) -> None:
         """Record that a copy is taken away. It is deleted after that, by this run or the next."""
         place = self.routes[row.route].destination
         self._ledger.repairs.mark_gone([one.id for one in self.routes.values() if one.destination == place], row, how)
-        self._ledger.repairs.queue_removals([row.id])
+        self._ledger.repairs.queue_removals([row.id] * is_there)
 
     def still_held(self, rows: Iterable[Recorded]) -> tuple[Recorded, ...]:
         """Leave out withdrawn files whose bytes we no longer have: a source may go only if they are somewhere."""

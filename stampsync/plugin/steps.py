@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from msgspec import Struct, field
 
 from stampsync.plugin.ciphers import Decrypter, contents_of
-from stampsync.plugin.errors import PluginError
+from stampsync.plugin.errors import PluginError, Unreadable
+from stampsync.plugin.payload import checksum_of
 from stampsync.plugin.sending import Sender
 from stampsync.plugin.storage import Store
 
@@ -49,6 +50,15 @@ class Delivered(Struct, frozen=True):
     """It differs once the archive's copy, its `values` or the keys do. With None, nobody can tell."""
     time: float = 0
     """Of its delivery. Order by this: `now` has only whole seconds."""
+    modified_ns: int | None = None
+    """The sender's mtime, which a local copy has until someone writes to it."""
+
+    def require_unchanged(self, fetched: Path) -> None:
+        """Read what `fetch` gave, and raise `Unreadable` unless it is what was delivered."""
+        with fetched.open("rb") as file:
+            checksum = checksum_of(iter(lambda: file.read(1 << 20), b""), self.checksum.partition(":")[0])
+        if checksum != self.checksum:
+            raise Unreadable("the archive's copy has changed since it was delivered; see `stampsync verify`")
 
     def contents(self, fetched: Path, members: Collection[str] = ()) -> AbstractContextManager[list["Member"]]:
         """Open what `fetch` gave, decrypted and unpacked. Raise `Unreadable` before any byte of a bad message."""
@@ -138,6 +148,9 @@ class Step(ABC):
     """True if it takes each file by itself. It then runs even while the date's other files are in doubt."""
     can_undo: bool = False
     """True if `withdraw` takes files out of what it has made. It is then offered the date's other files again."""
+    newest_by: Collection[str] | None = None
+    """If an output holds only the newest date: the fields that tell outputs apart. One that `withdraw` has emptied is
+    then offered the date before."""
     repeats_harmlessly: bool = True
     """False if `rerun` must repeat it only when it is named."""
     writes_to: str = ""

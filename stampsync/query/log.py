@@ -115,9 +115,7 @@ class LogSearch:
                 day.require_readable()
                 yield from day.held
 
-        # Where the layout has no date, one file's versions may be of several dates.
-        spans_dates = not catalog.feed.layout.template.fields & {"date", "stamped"}
-        return iter({file.key: file for file in files()}.values()) if spans_dates else files()
+        return iter({file.key: file for file in files()}.values()) if catalog.feed.layout.joins_dates else files()
 
     def _recorded(self, routes: list[int]) -> Iterator[File]:
         """Of a feed that has left the config, no patterns are known, and no options to reach a server with."""

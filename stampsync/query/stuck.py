@@ -123,6 +123,10 @@ class StuckFinder:
         name, problems = self._feed.name, self._query.ledger.problems
         for problem in problems.of(name, "feed"):
             yield Stuck("failed", "the last pass", problem.reason, problem.since)
+        for row in self._query.ledger.repairs.removals(self._catalog.routes):
+            where = f"{self._catalog.routes[row.route].destination.rstrip('/')}/{row.path}"
+            reason = "a repair has yet to remove this copy; each run tries, and says why it cannot"
+            yield Stuck("failed", where, reason, date=dt.date.fromisoformat(row.date))
         for problem in problems.of(name, "step"):
             whole_date = problem.subject.endswith(f": {problem.date}")
             kind: Kind = "queued" if problem.event == "waiting" else "failed" if whole_date else "parked"

@@ -22,7 +22,7 @@ from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Recorded, storable_time
 from stampsync.plugin import ConfigError, Entry, LedgerError, StampsyncError, Store, Unreachable
 from stampsync.query.log import NameFilter
-from stampsync.repair.plans import Action, Outcomes, Plan
+from stampsync.repair.plans import Action, Outcomes, Plan, follow_up, log
 from stampsync.rules.dates import Dates, days, with_date
 from stampsync.rules.patterns import Match
 
@@ -46,13 +46,16 @@ class _Chosen(Struct, frozen=True):
     date: dt.date
     row: Recorded | None
     """None for a reject in the source."""
+    is_lost: bool = False
 
 
 def withdraw(run: Run, feed: Feed, order: Order) -> Plan:
     run.on_store(f"{feed.withdrawn_to.location} or {feed.source.location}")
     with within("quarantine"):
         check_target(feed.withdrawn_to, feed.source, Paths(look=True))
-    return _plan(run, feed, order, "withdrawn", _current(run, feed, order))
+    files = _current(run, feed, order, lost_too=True)
+    plan = _plan(run, feed, order, "withdrawn", [file for file in files if not file.is_lost])
+    return _with_lost(run, plan, order, [file for file in files if file.is_lost])
 
 
 def redate(run: Run, feed: Feed, order: Order) -> Plan:
@@ -69,14 +72,14 @@ def release(run: Run, feed: Feed, order: Order) -> Plan:
     return _plan(run, feed, order, "released", _select(feed, order, files))
 
 
-def _current(run: Run, feed: Feed, order: Order) -> list[_Chosen]:
+def _current(run: Run, feed: Feed, order: Order, *, lost_too: bool = False) -> list[_Chosen]:
     assert order.dates is not None
     catalog, files = run.catalog(feed), []
     catalog.follow_moved_archives()
     for day in catalog.days(days(order.dates.first, order.dates.last)):
         day.require_readable()
-        rows = (file.current for file in day.held)
-        files += [_Chosen(catalog.store_of(row), row.path, row.source, day.date, row) for row in rows]
+        rows = ((file.current, file.is_lost) for file in (day.unpruned if lost_too else day.held))
+        files += [_Chosen(catalog.store_of(row), row.path, row.source, day.date, row, lost) for row, lost in rows]
     return _select(feed, order, files)
 
 
@@ -129,6 +132,32 @@ def _plan(run: Run, feed: Feed, order: Order, event: str, files: list[_Chosen]) 
         moves_files=True,
         changed_dates={date for file in files for date in (file.date, order.new_date or file.date)},
     )
+
+
+def _with_lost(run: Run, plan: Plan, order: Order, lost: list[_Chosen]) -> Plan:
+    """Of a file that has left the archive there is nothing to move, but it must stop counting as current."""
+    feed = plan.feed
+    actions = [
+        Action("withdrawn", feed.name, one.date, located(one.store, one.path), None, order.reason) for one in lost
+    ]
+
+    def apply(progress: Progress) -> Outcomes:
+        for file, action in zip(lost, actions, strict=True):
+            assert file.row is not None
+            if _stat(run, file.store, file.path):
+                reason = "it is back in the archive; withdraw it again"
+                yield run.event("failed", feed.name, date=file.date, source=action.subject, reason=reason)
+                continue
+            with run.ledger.transaction():
+                run.catalog(feed).mark_gone(file.row, "moved", is_there=False)
+                log(run, [action])
+                follow_up(run, feed, [file.date])
+            yield action
+        if plan.actions:
+            yield from plan.apply(progress)
+
+    dates = {*plan.changed_dates, *(file.date for file in lost)}
+    return replace(plan, actions=[*actions, *plan.actions], apply=apply, changed_dates=dates)
 
 
 class _Name(Struct, frozen=True):

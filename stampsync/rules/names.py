@@ -110,6 +110,11 @@ class Layout:
         if not self.template.fields:
             raise ConfigError(f"'{text}' gives every file one name; use {{stamped}}, {{name}} or another field")
 
+    @property
+    def joins_dates(self) -> bool:
+        """Where the layout has no date, one file's versions may be of several dates."""
+        return not self.template.fields & {"date", "stamped"}
+
     def name(self, path: str, date: dt.date, match: Match) -> str:
         """Give the path of a file's first version in the archive."""
         folder, _, name = path.rpartition("/")

@@ -193,11 +193,9 @@ class CopyStep(Step):
         with contextlib.ExitStack() as stack:
             try:
                 path = stack.enter_context(file.fetch())
-                archived = stack.enter_context(path.open("rb"))
+                file.require_unchanged(path)
             except (Absent, FileNotFoundError):
                 raise _Unfit("it is no longer in the archive") from None
-            if checksum_of(_chunks(archived), file.checksum.partition(":")[0]) != file.checksum:
-                raise _Unfit("the archive's copy has changed since it was delivered; see `stampsync verify`")
             mode = stat.S_IMODE(path.stat().st_mode) & 0o666
             if not self._chosen.extract:
                 yield [_Part(self._place.path(file.values), lambda: path.open("rb"), file.size, mode)]

@@ -79,6 +79,7 @@ class Jobs:
             decrypter=feed.contents.decrypter,
             stamp=self._stamp(file, location, entry) if entry else None,
             time=row.time,
+            modified_ns=row.modified_ns,
         )
 
     def _stamp(self, file: File, location: str, entry: Entry) -> int:

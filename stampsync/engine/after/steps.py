@@ -12,6 +12,7 @@ from stampsync.catalog.growing import FolderWatch, GrowingDay
 from stampsync.catalog.recorded import DATES_KEPT
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
+from stampsync.engine.after.fallback import dates_to_fall_back_on
 from stampsync.engine.after.gates import awaited_feeds, is_held_back, untaken
 from stampsync.engine.after.jobs import Jobs
 from stampsync.engine.after.known import KnownDay, KnownDays, Standing
@@ -56,6 +57,7 @@ class Steps:
     ) -> None:
         """`again` has the keys of steps that were told to do their work anew."""
         self._again, self._known = again, known
+        self._fallen_back_on: set[dt.date] = set()
         self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
         self.must_retry = self.has_worked = False
         self.waiting: set[dt.date] = set()
@@ -71,6 +73,8 @@ class Steps:
         try:
             with run.lock(f"steps of {feed.name}"), run.steppers.enter(run.stop, self._progress):
                 yield from self._days(sorted({*asked, *ledger.follow_ups.due(feed.name, "steps")}))
+                if self._fallen_back_on:
+                    yield from self._days(sorted(self._fallen_back_on))
         except (LedgerError, Stopped):
             raise
         except StampsyncError as error:
@@ -188,17 +192,21 @@ class Steps:
     def _undo(self, step: FeedStep, known: KnownDay, standing: Standing, unheard: list[Recorded]) -> Iterator[Event]:
         """Take withdrawn files out of what the step has made, and have it make that anew from what is left."""
         steps, name, day = self._run.ledger.steps, self._feed.name, known.day
+        earlier: list[dt.date] = []
         if step.step.can_undo:
             if not step.step.per_file:
                 day.require_whole()
             left = known.offer(known.files, standing.parked)
-            job = self._job(step, known, left)
-            for done in step.step.withdraw(job, self._jobs.describe_withdrawn(day.date, unheard, left)):
+            job, gone = self._job(step, known, left), self._jobs.describe_withdrawn(day.date, unheard, left)
+            for done in step.step.withdraw(job, gone):
                 yield self._done(step, job, done)
+            earlier += dates_to_fall_back_on(self._run, self._feed, step, day.date, gone, left)
         with self._run.ledger.transaction():
-            if step.step.can_undo:
-                steps.forget(name, step.key, day.date, parked_too=False)
+            for date in [day.date, *earlier] if step.step.can_undo else ():
+                steps.forget(name, step.key, date, parked_too=False)
+            self._run.ledger.follow_ups.add(name, "steps", map(str, earlier), 0)
             steps.add(name, step.key, day.date, [-row.id for row in unheard], None)
+        self._fallen_back_on.update(earlier)
 
     def _choose(
         self, step: FeedStep, known: KnownDay, standing: Standing, parked: Collection[int]

@@ -38,7 +38,7 @@ class Archive:
             path.write_bytes(data.encode() if isinstance(data, str) else data)
             values = {"feed": feed, "date": date, "now": NOW + dt.timedelta(minutes=minute), "name": name}
             values["kind"] = name.partition("_")[0]
-            checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+            checksum = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
             fetch = lambda path=path: contextlib.nullcontext(path)  # noqa: E731
             delivered.append(
                 Delivered(name, str(path), path.stat().st_size, checksum, values, True, fetch, time=minute)
