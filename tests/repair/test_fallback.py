@@ -30,6 +30,15 @@ def test_outputs_of_the_newest_date_go_back_to_the_one_before(shop, command, hel
     assert (shop.merged("latest"), shop.table()) == (held, held)
 
 
+def test_an_old_slip_in_the_year_is_not_gone_back_to(shop):
+    shop.configure(steps=LATEST + SNAPSHOT)
+    shop.land("A_20720110.csv", 9)
+    shop.run(at="2024-01-10")
+    deliver(shop, A_20240115=1, A_20240116=2)
+    shop.repair("withdraw", "A_*", date=NEXT, reason="r")
+    assert (shop.merged("latest"), shop.table()) == ([1], [1])
+
+
 def test_withdrawing_an_older_date_runs_no_other(shop):
     shop.configure(steps=LATEST + SNAPSHOT)
     deliver(shop, A_20240114=9, A_20240115=1, A_20240116=2)
