@@ -4,7 +4,6 @@ Building one only checks its settings; the libraries load when it runs.
 """
 
 import contextlib
-import string
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,6 +25,7 @@ from stampsync.plugin import (
     counted,
     hookimpl,
     needs_extra,
+    tells_dates_apart,
 )
 from stampsync_tables.options import LoadOptions, MergeOptions, read_check, read_load, read_merge
 from stampsync_tables.text import Malformed
@@ -44,7 +44,6 @@ class Merge(Step):
         to = self.options.to
         self._place = Place(to, self.options.options, settings, DATE_FIELDS) if "://" in to else None
         self.writes_to = str(self._place.store.local_path or "" if self._place else self.folder / to)
-        self.newest_by = _newest_by(to)
         _require("tables", "chardet", "pyarrow", "python_calamine")
 
     def run(self, job: Job) -> Iterator[Done | Parked]:
@@ -58,7 +57,10 @@ class Merge(Step):
             return job.files if output.was_deleted() else ()
 
     def withdraw(self, job: Job, files: Sequence[Delivered]) -> Iterator[Done]:
+        to = self.options.to
         with self._output(job) as output:
+            if not job.files and output.holds_this_date() and not tells_dates_apart(to):
+                job.fall_back([to.format_map(job.values)], lambda other: [to.format_map(other.values)])
             if not job.files and output.remove():
                 yield Done(files, output.location, 0, 0)
 
@@ -81,7 +83,6 @@ class Load(Step):
     def __init__(self, settings: Settings) -> None:
         self.options: LoadOptions = read_load(settings)
         self.per_file, self.can_undo = self.options.replace != "table", self.options.replace != "nothing"
-        self.newest_by = None if self.per_file else _newest_by(self.options.table)
         self.folder, self._is_encrypted = settings.folder, settings.encrypted
         if self.options.url.startswith("postgresql+psycopg:"):
             _require("postgres", "psycopg")
@@ -130,11 +131,6 @@ class TableCheck(Check):
         if options.max_rows is not None and rows > options.max_rows:
             return f"it has {counted(rows, 'row')}, above max_rows of {options.max_rows:,}"
         return None
-
-
-def _newest_by(output: str) -> set[str] | None:
-    fields = {field for _, field, _, _ in string.Formatter().parse(output) if field}
-    return None if fields & {"date", "now"} else fields
 
 
 def _require(extra: str, *modules: str) -> None:

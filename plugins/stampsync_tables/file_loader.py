@@ -13,6 +13,7 @@ from stampsync_tables.files import Faults, FileSheet, by_file, files_of, park, u
 from stampsync_tables.last_load import LastLoad
 from stampsync_tables.loader import Loader, groups, last_delivered
 from stampsync_tables.routing import described
+from stampsync_tables.table import Table
 from stampsync_tables.text import Malformed
 
 _LOADED_BY_OTHERS = (
@@ -22,6 +23,15 @@ _LOADED_BY_OTHERS = (
 
 
 class FileLoader(Loader):
+    def withdraw(self, gone: Sequence[Delivered]) -> list[Table]:
+        changed = []
+        for table, files in self.router.may_hold(gone):
+            with self.database.transaction(described([table])):
+                table.records.write([], ids := table.ids_of(files))
+                table.delete_rows(ids)
+            changed += [table] * bool(ids)
+        return list(dict.fromkeys(changed))
+
     def _load(self, new: list[Delivered], last: LastLoad | None) -> Iterator[Parked]:
         """Small files share a transaction, as committing one can take longer than loading it."""
         due = yield from self._due(new if last else self.job.files)

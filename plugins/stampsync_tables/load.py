@@ -17,7 +17,7 @@ from stampsync_tables.file_loader import FileLoader
 from stampsync_tables.files import Files
 from stampsync_tables.loader import Loader
 from stampsync_tables.options import LoadOptions
-from stampsync_tables.routing import Router, described
+from stampsync_tables.routing import described
 from stampsync_tables.snapshot_loader import SnapshotLoader
 from stampsync_tables.table_names import TableNames
 from stampsync_tables.target import Target, longest_name
@@ -61,10 +61,10 @@ def forgotten(job: Job, options: LoadOptions, folder: Path) -> list[Delivered]:
 
 def withdraw(job: Job, gone: Sequence[Delivered], options: LoadOptions, folder: Path) -> Iterator[Done]:
     url = database_url(options.url, folder)
-    if not gone or ((path := sqlite_path(url)) and not path.exists()):
+    if (path := sqlite_path(url)) and not path.exists():
         return
     with Files(options) as files, connect(url, job.patience, f"table {options.table}") as database:
-        if tables := Router(database, job, options, files).withdraw(gone):
+        if tables := _loader(database, job, options, files).withdraw(gone):
             yield Done(gone, f"{described(tables)} in {describe(database.url)}", 0, 0)
 
 

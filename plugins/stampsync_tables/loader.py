@@ -58,6 +58,10 @@ class Loader(ABC):
         return [file for file in self.job.files if file.key in keys]
 
     @abstractmethod
+    def withdraw(self, gone: Sequence[Delivered]) -> list[Table]:
+        """Give the tables that lost rows."""
+
+    @abstractmethod
     def _load(self, new: list[Delivered], last: LastLoad | None) -> Iterator[Parked]:
         """With `last`, the tables are as that load left them."""
 

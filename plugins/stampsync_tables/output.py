@@ -66,13 +66,16 @@ class Output(ABC):
         self._check_owner()
         return self._note is not None and self.job.is_behind(self._note.date) and self._exists()
 
+    def holds_this_date(self) -> bool:
+        self._check_owner()
+        return self._note is not None and self._note.date == self.job.date
+
     def was_deleted(self) -> bool:
         return not self._exists() and not (self._note and self.job.is_behind(self._note.date))
 
     def remove(self) -> bool:
         """Tell whether it was there, as this date's."""
-        self._check_owner()
-        if self._note is None or self._note.date != self.job.date:
+        if not (self._note and self.holds_this_date()):
             return False
         if (present := self._present_hash()) is not None:
             if present not in self._note.hashes:

@@ -82,7 +82,14 @@ class Records:
                 continue
             file = by_key[key]
             if feed in feeds or (checksum in file.adopted_checksums and feed not in self.job.other_feeds):
-                yield file, ".".join(filter(None, [self._schema, table])), found
+                yield file, self._full_name(table), found
+
+    def tables_of_the_date(self) -> list[str]:
+        """Those that this step has put any file of the job's date in."""
+        columns, feeds = self.table.c, (self.job.feed, *self.job.former_names)
+        of_step = columns.settings.endswith(self._template) if self._template else self._of_table
+        query = sa.select(columns.table_name).where(of_step, columns.feed.in_(feeds), columns.date == self.job.date)
+        return [self._full_name(table) for table in self.connection.scalars(query.distinct())]
 
     def first_date(self) -> dt.date | None:
         first: dt.date | None = self.connection.scalar(sa.select(sa.func.min(self.table.c.date)).where(self._of_table))
@@ -103,6 +110,9 @@ class Records:
 
     def clear(self) -> None:
         self.connection.execute(self.table.delete().where(self._of_table))
+
+    def _full_name(self, table: str) -> str:
+        return ".".join(filter(None, [self._schema, table]))
 
     def _id(self, feed: str, key: str) -> int:
         name = msgspec.json.encode([self.table_name, feed, valid_unicode(key)])

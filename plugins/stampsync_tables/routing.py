@@ -1,6 +1,6 @@
 """The tables of one load: which sheet goes to which, and the shaping of them to fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from stampsync.plugin import Delivered, Job
@@ -34,12 +34,13 @@ class Router:
                 raise Malformed(str(error)) from None  # the files of other tables go on
         return self._tables[name]
 
-    def of_file(self, file: Delivered) -> list[Table]:
+    def names_of(self, file: Delivered, files: Files) -> list[str]:
         by_member = "member" in self._names.fields and "member" not in file.values
-        names = [
-            self._names.name(file.values, member) for member in (self.files.members(file) if by_member else [None])
-        ]
-        return [self.named(name) for name in dict.fromkeys(names)]
+        members = files.members(file) if by_member else [None]
+        return list(dict.fromkeys(self._names.name(file.values, member) for member in members))
+
+    def of_file(self, file: Delivered) -> list[Table]:
+        return [self.named(name) for name in self.names_of(file, self.files)]
 
     def of_sheet(self, sheet: FileSheet) -> Table:
         return self.named(self._names.name(sheet.file.values, sheet.member))
@@ -94,19 +95,20 @@ class Router:
                 other.records.write([], [found])
                 other.delete_rows([found])
 
-    def withdraw(self, files: Sequence[Delivered]) -> list[Table]:
-        """Give the tables that lost rows. A zip's members can no longer be listed, so the records must say which."""
+    def may_hold(self, gone: Sequence[Delivered]) -> Iterator[tuple[Table, Sequence[Delivered]]]:
+        """A zip's members can no longer be listed, so the records must say which tables have these files."""
         by_table: dict[Table, list[Delivered]] = {}
-        for file in files:
-            by_table.setdefault(self.named(self._names.name({"member": "withdrawn", **file.values})), []).append(file)
-        changed = []
-        for table, its_files in by_table.items():
-            for some in in_pieces(its_files):  # singly, each deletion would read the whole table
+        for file in gone:
+            try:
+                name = self._names.name({"member": "withdrawn", **file.values})
+            except Malformed:  # It has never had a table.
+                continue
+            by_table.setdefault(self.named(name), []).append(file)
+        for table, files in by_table.items():
+            for some in in_pieces(files):  # singly, each deletion would read the whole table
                 with self.database.transaction(described([table])):
                     others = {name for _, name, _ in table.records.elsewhere(some)} if self._names.fields else ()
-                    tables = [table, *(Table(self.database, name, self.job, self.options) for name in sorted(others))]
-                    changed += [one for one in tables if one.withdraw(some, files)]
-        return list({table.target.full_name: table for table in changed}.values())
+                yield from ((one, some) for one in (table, *map(self.named, sorted(others))))
 
     def _extend(self, table: Table, sheet: FileSheet, lacking: list[Column]) -> None:
         """A file must prove readable before its header may shape the table."""

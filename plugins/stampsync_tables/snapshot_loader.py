@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from stampsync.plugin import Delivered, Parked
+from stampsync.plugin import Delivered, Job, Parked, tells_dates_apart
 from stampsync_tables.counting import read_through
 from stampsync_tables.database import (
     Refused,
     judge,
 )
-from stampsync_tables.files import Faults, FileSheet, by_file, files_of, park, usual_first
+from stampsync_tables.files import Faults, Files, FileSheet, by_file, files_of, park, usual_first
 from stampsync_tables.last_load import LastLoad
 from stampsync_tables.loader import Loader, groups, last_delivered
 from stampsync_tables.routing import described
@@ -19,6 +19,33 @@ from stampsync_tables.text import Malformed
 
 
 class SnapshotLoader(Loader):
+    def withdraw(self, gone: Sequence[Delivered]) -> list[Table]:
+        """Empty the tables that hold this date, and that none of its files goes to any more. The rest are made anew."""
+        holding, looked_at = set(), set()
+        for table, files in self.router.may_hold([*gone, *self.job.files]):
+            with self.database.transaction(described([table])):
+                holding |= {table.target.full_name} if table.ids_of(files) else set()
+                holding.update(table.records.tables_of_the_date() if table.target.schema not in looked_at else ())
+            looked_at.add(table.target.schema)
+        names = sorted(holding - self._names_for(self.job, self.files))
+        if not tells_dates_apart(self.options.table):
+            self.job.fall_back(names, self._names_for_other)
+        for table in (tables := list(map(self.router.named, names))):
+            with self.database.transaction(described([table])):
+                table.record_snapshot([])
+        return tables
+
+    def _names_for(self, job: Job, files: Files) -> set[str]:
+        names: set[str] = set()
+        for file in job.files:
+            with contextlib.suppress(Malformed):  # It is parked when its date is loaded.
+                names.update(self.router.names_of(file, files))
+        return names
+
+    def _names_for_other(self, job: Job) -> set[str]:
+        with Files(self.options) as files:
+            return self._names_for(job, files)
+
     def _load(self, new: list[Delivered], last: LastLoad | None) -> Iterator[Parked]:
         has_only_grown = last and last.files == len(self.job.files) - len(new)
         if not (has_only_grown and self.options.snapshot == "date" and self._add_to_snapshot(new)):

@@ -64,22 +64,10 @@ class Table:
         self.database.connection.execute(self.target.table([]).delete())
         return True
 
-    def withdraw(self, files: Sequence[Delivered], all_withdrawn: Sequence[Delivered]) -> bool:
-        """Tell whether it had any of the files. A snapshot that has other files too is left to be made anew."""
-        ids = [
-            found
-            for records in self.records.find(files).values()
-            for found, record in records.items()
-            if not self.job.is_behind(record.date)
-        ]
-        if self.replace == "file":
-            self.records.write([], ids)
-            self.delete_rows(ids)
-            return bool(ids)
-        gone = {found for records in self.records.find(all_withdrawn).values() for found in records}
-        if is_emptied := bool(ids) and gone >= self.records.all().keys():
-            self.record_snapshot([])
-        return is_emptied
+    def ids_of(self, files: Sequence[Delivered]) -> list[int]:
+        """Of those that it holds, unless in a version of a later date."""
+        found = (one for records in self.records.find(files).values() for one in records.items())
+        return [its_id for its_id, record in found if not self.job.is_behind(record.date)]
 
     def delete_rows(self, ids: Sequence[int]) -> None:
         if ids and FILE_KEY in self.target.columns:

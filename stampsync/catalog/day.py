@@ -46,6 +46,10 @@ class Day(Struct):
     def held(self) -> list[File]:
         return [file for file in self.arrived if not file.is_pruned]
 
+    @property
+    def is_pruned(self) -> bool:
+        return "pruned" in [file.current.gone for file in self.files]
+
     def require_readable(self) -> None:
         if self.unreadable:
             raise Unreachable(self.unreadable)
@@ -53,7 +57,10 @@ class Day(Struct):
     def require_whole(self) -> None:
         """What is made from all of a date's files must not be made from some."""
         self.require_readable()
-        if "pruned" in [file.current.gone for file in self.files]:
-            raise StampsyncError("some of the date's files were pruned, so what was made from them is kept as it is")
+        if self.is_pruned:
+            raise StampsyncError(
+                "some of the date's files were pruned, so what was made from them is kept as it is; "
+                "withdraw any file that came after that"
+            )
         if self.doubt:
             raise StampsyncError(f"the date's files are in doubt: {self.doubt}")

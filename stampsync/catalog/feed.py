@@ -111,6 +111,10 @@ class Catalog:
         self._ledger.repairs.mark_gone([one.id for one in self.routes.values() if one.destination == place], row, how)
         self._ledger.repairs.queue_removals([row.id] * is_there)
 
+    def dates_of_copy(self, row: Recorded) -> set[str]:
+        others = self._ledger.files.named([row.route], [row.name or ""]) if self.feed.layout.joins_dates else ()
+        return {row.date, *(other.date for other in others if other.version == row.version)}
+
     def still_held(self, rows: Iterable[Recorded]) -> tuple[Recorded, ...]:
         """Leave out withdrawn files whose bytes we no longer have: a source may go only if they are somewhere."""
         pairs = ((row, self._ledger.repairs.successor(row)) for row in rows)

@@ -28,7 +28,7 @@ from stampsync.plugin.sending import BadPath, Place, Sender
 from stampsync.plugin.settings import Settings, parse_duration, parse_size, parse_timeout
 from stampsync.plugin.steps import DATE_FIELDS, FILE_FIELDS, Delivered, Done, Job, Notes, Parked, Step, Waiting
 from stampsync.plugin.storage import Backend, Claim, Destination, Entry, Replies, Source, Store
-from stampsync.plugin.templates import Template
+from stampsync.plugin.templates import Template, tells_dates_apart
 from stampsync.plugin.text import counted, printable, redact, suggest, valid_unicode
 from stampsync.plugin.window import in_order
 
@@ -113,6 +113,7 @@ __all__ = [
     "printable",
     "redact",
     "suggest",
+    "tells_dates_apart",
     "to_json",
     "valid_unicode",
 ]

@@ -112,6 +112,9 @@ class Job(Struct, frozen=True):
     memo: dict[str, Any] | None = None
     """What the step left here in its last job for this date. Only a watcher has one, and it empties it after ten
     minutes, after a failure, and when anything has happened to the date's files but deliveries."""
+    fall_back: Callable[[Collection[str], Callable[["Job"], Collection[str]]], None] = lambda outputs, outputs_of: None
+    """Call it in `withdraw`, before emptying outputs that hold only the newest date. Each is then offered the newest
+    other date for whose job `outputs_of` names it."""
 
     def is_behind(self, other: dt.date) -> bool:
         """For an output that holds only the newest date: tell whether `other` is newer than this one."""
@@ -148,9 +151,6 @@ class Step(ABC):
     """True if it takes each file by itself. It then runs even while the date's other files are in doubt."""
     can_undo: bool = False
     """True if `withdraw` takes files out of what it has made. It is then offered the date's other files again."""
-    newest_by: Collection[str] | None = None
-    """If an output holds only the newest date: the fields that tell outputs apart. One that `withdraw` has emptied is
-    then offered the date before."""
     repeats_harmlessly: bool = True
     """False if `rerun` must repeat it only when it is named."""
     writes_to: str = ""

@@ -1,5 +1,6 @@
 """Text with `{field}` and `{date:%Y%m%d}` in it."""
 
+import datetime as dt
 import string
 from collections.abc import Collection, Mapping
 
@@ -21,6 +22,13 @@ def template_parts(text: str) -> list[tuple[str, str | None, str]]:
         if form and (field not in TIME_FIELDS or "{" in form):
             raise ConfigError(f"'{text}': only a date takes a format, as in {{date:%Y%m%d}}")
     return [(literal, field, form or "") for literal, field, form, _ in parsed]
+
+
+def tells_dates_apart(text: str) -> bool:
+    """Whether each date gives another text, as `{date}` does and `{date:%Y%m}` does not."""
+    forms = [form for _, field, form in template_parts(text) if field == "date"]
+    dates = [dt.date(*one) for one in ((2021, 2, 1), (2021, 2, 2), (2021, 2, 8), (2021, 3, 1), (2027, 2, 1))]
+    return len({tuple(format(date, form) for form in forms) for date in dates}) == len(dates)
 
 
 class Template:

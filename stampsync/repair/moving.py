@@ -55,11 +55,16 @@ def withdraw(run: Run, feed: Feed, order: Order) -> Plan:
         check_target(feed.withdrawn_to, feed.source, Paths(look=True))
     files = _current(run, feed, order, lost_too=True)
     plan = _plan(run, feed, order, "withdrawn", [file for file in files if not file.is_lost])
-    return _with_lost(run, plan, order, [file for file in files if file.is_lost])
+    shared = [f"{file.path} is the file of {dates} too" for file, dates in _shared(run, feed, files)]
+    return _with_lost(
+        run, replace(plan, warnings=[*plan.warnings, *shared]), order, [file for file in files if file.is_lost]
+    )
 
 
 def redate(run: Run, feed: Feed, order: Order) -> Plan:
-    return _plan(run, feed, order, "redated", _current(run, feed, order))
+    for file, dates in _shared(run, feed, files := _current(run, feed, order)):
+        raise StampsyncError(f"{file.path} is the file of {dates} too; withdraw it, and release it --as the right date")
+    return _plan(run, feed, order, "redated", files)
 
 
 def release(run: Run, feed: Feed, order: Order) -> Plan:
@@ -81,6 +86,13 @@ def _current(run: Run, feed: Feed, order: Order, *, lost_too: bool = False) -> l
         rows = ((file.current, file.is_lost) for file in (day.unpruned if lost_too else day.held))
         files += [_Chosen(catalog.store_of(row), row.path, row.source, day.date, row, lost) for row, lost in rows]
     return _select(feed, order, files)
+
+
+def _shared(run: Run, feed: Feed, files: Sequence[_Chosen]) -> Iterator[tuple[_Chosen, str]]:
+    """Under a layout with no date, the same bytes on several dates have one copy. Give it with its other dates."""
+    for file in files:
+        if file.row and (others := run.catalog(feed).dates_of_copy(file.row) - {str(file.date)}):
+            yield file, ", ".join(sorted(others))
 
 
 def _stat(run: Run, store: Store, path: str) -> Entry | None:
@@ -151,7 +163,7 @@ def _with_lost(run: Run, plan: Plan, order: Order, lost: list[_Chosen]) -> Plan:
             with run.ledger.transaction():
                 run.catalog(feed).mark_gone(file.row, "moved", is_there=False)
                 log(run, [action])
-                follow_up(run, feed, [file.date])
+                follow_up(run, feed, map(dt.date.fromisoformat, run.catalog(feed).dates_of_copy(file.row)))
             yield action
         if plan.actions:
             yield from plan.apply(progress)
@@ -224,10 +236,12 @@ class _Mover:
         if (entry := file.store.stat(file.path)) is None:
             raise StampsyncError(_GONE)
         name = _name(self._namer, self._feed, order, file, self._target)
+        # Where both dates give it one name, it would pass for a duplicate of the very copy that is to go.
+        keeps_name = row is not None and file.store is self._target and name.name == row.name
         return Move(
             *(entry, name.source if row else file.source, order.new_date or file.date, name.fields, name.name),
             rejection=order.reason if self._target is self._feed.withdrawn_to else None,
-            past=Past(is_superseded=name.is_superseded),
+            past=Past(is_superseded=name.is_superseded or keeps_name),
             repair=Repair(order.reason, *(row.id, row.modified_ns) if row else (0, storable_time(entry.modified_ns))),
         )
 

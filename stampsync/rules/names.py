@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from stampsync.plugin import ConfigError, StampsyncError, Template
+from stampsync.plugin import ConfigError, StampsyncError, Template, tells_dates_apart
 from stampsync.rules.dates import folder_date, has_date, path_time, without_date_folders
 from stampsync.rules.patterns import Match
 
@@ -109,11 +109,8 @@ class Layout:
             raise ConfigError(f"'{text}' must be a file's path inside the destination, with no hidden part")
         if not self.template.fields:
             raise ConfigError(f"'{text}' gives every file one name; use {{stamped}}, {{name}} or another field")
-
-    @property
-    def joins_dates(self) -> bool:
-        """Where the layout has no date, one file's versions may be of several dates."""
-        return not self.template.fields & {"date", "stamped"}
+        self.joins_dates = "stamped" not in self.template.fields and not tells_dates_apart(text)
+        """One file's versions may then be of several dates."""
 
     def name(self, path: str, date: dt.date, match: Match) -> str:
         """Give the path of a file's first version in the archive."""

@@ -194,3 +194,12 @@ def test_a_kept_source_still_loses_its_rejects(site, on_reject):
     site.land("tiny.csv", b"x")
     assert site.once().counts == {"delivered": 1, "rejected": 1}
     assert (list(site.files("landing")), site.once().counts) == (["good.csv"], {"unchanged": 1})
+
+
+@pytest.mark.parametrize("dates", [("2024-01-15", "2024-01-16"), ("2024-01-16", "2024-01-15")])
+def test_files_that_add_keep_their_rows_under_a_layout_without_the_date(shop, dates):
+    shop.configure('layout = "{name}"\nresend = "adds"')
+    for number, date in enumerate(dates):
+        shop.land("a.csv", number)
+        shop.run(date)
+    assert (shop.table(), shop.latest()) == ([0, 1], [0, 1])

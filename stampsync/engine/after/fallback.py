@@ -1,44 +1,45 @@
 """An output that holds only the newest date goes back to an earlier one, when that date's files are withdrawn."""
 
 import datetime as dt
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection
 
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
 from stampsync.engine.after.jobs import Jobs
 from stampsync.engine.after.roster import is_incomplete
 from stampsync.engine.context import Run
-from stampsync.plugin import Delivered
+from stampsync.plugin import Job
 
 _MOST_DATES = 100
-"""A sender that has a table of its own may have sent nothing before, and the whole history would be searched."""
+"""A sender that has a table of its own may have sent nothing before, and the whole archive would be searched."""
 
 
-def dates_to_fall_back_on(
-    run: Run, feed: Feed, step: FeedStep, date: dt.date, gone: Sequence[Delivered], left: Sequence[Delivered]
-) -> Iterator[dt.date]:
-    """Ask after the step has taken out what is `gone` of this date."""
-    if step.step.newest_by is None and not feed.layout.joins_dates:
-        return
-    catalog, jobs, today = run.catalog(feed), Jobs(run, feed), feed.calendar.today(run.clock())
-    emptied = {_output_of(step, file) for file in gone} - {_output_of(step, file) for file in left}
-    others = sorted(run.ledger.history.dates(catalog.routes) - {date}, reverse=True)
-    for other in others[:_MOST_DATES]:
-        files = catalog.recorded(other)
-        if not emptied or any(file.is_pruned for file in files):
-            return
-        described = (jobs.describe(file, other, set(), None) for file in files)
-        its = [file for file in described if _output_of(step, file) in emptied]
-        if not its or (step.when_complete and is_incomplete(run.ledger, feed, other, files)):
-            continue
-        if step.step.forgotten(jobs.job(step, other, max(file.current.time for file in files), its)):
-            yield other
-        if other <= today:  # A date that has not come may rank below an earlier one.
-            emptied -= {_output_of(step, file) for file in its}
+class Fallback:
+    def __init__(self, run: Run, feed: Feed) -> None:
+        self._run, self._feed, self._catalog = run, feed, run.catalog(feed)
+        self.dates: set[dt.date] = set()
+        """Those that it has made due."""
 
-
-def _output_of(step: FeedStep, file: Delivered) -> Hashable:
-    """Other steps keep the newest version of each file, and a layout without the date gives those several dates."""
-    if step.step.newest_by is None:
-        return file.key
-    return tuple(str(file.values.get(field)).casefold() for field in step.step.newest_by)
+    def prepare(
+        self, step: FeedStep, date: dt.date, outputs: Collection[str], outputs_of: Callable[[Job], Collection[str]]
+    ) -> None:
+        """It is recorded before the outputs are emptied, as after a crash nobody could tell which they were."""
+        run, feed, ledger, wanted = self._run, self._feed, self._run.ledger, set(outputs)
+        jobs, others = Jobs(run, feed), [other for other in self._catalog.dates() if other != date] if wanted else []
+        for other in others[::-1][:_MOST_DATES]:
+            (day := self._catalog.day(other)).require_readable()
+            results = ledger.steps.of(feed.name, step.key, other)
+            files = [jobs.describe(file, other, set(), None) for file in day.held if not results.get(file.current.id)]
+            if not files or day.is_pruned:
+                continue
+            job = jobs.job(step, other, max(file.time for file in files), files)
+            if not (its := wanted.intersection(outputs_of(job))):
+                continue
+            with ledger.transaction():
+                ledger.steps.forget(feed.name, step.key, other, parked_too=False)
+                ledger.follow_ups.add(feed.name, "steps", [str(other)], 0)
+            self.dates.add(other)
+            # A date that has not come may rank below an earlier one, and one that is not complete does not run yet.
+            is_held_back = step.when_complete and is_incomplete(ledger, feed, other, day.files)
+            if other <= feed.calendar.today(run.clock()) and not is_held_back and not (wanted := wanted - its):
+                return

@@ -71,11 +71,13 @@ class Jobs:
             "now": feed.calendar.local(row.time),
             "path": location,
         }
+        # Its name without the version is then another date's file, whose rows must stay.
+        is_one_of_many = feed.same_file.adds and feed.layout.joins_dates
         return Delivered(
             *(file.key, location, row.size, row.checksum, values, False, partial(_fetch, store, row.path)),
             adopted=row.outcome == "adopted",
             adopted_checksums={one.checksum for one in file.versions if one.outcome != "delivered"},
-            replaces=file.aliases - keys,
+            replaces=() if is_one_of_many else file.aliases - keys,
             decrypter=feed.contents.decrypter,
             stamp=self._stamp(file, location, entry) if entry else None,
             time=row.time,
@@ -99,7 +101,8 @@ class Jobs:
         calendar = self._feed.calendar
         has_come = date <= calendar.today(self._run.clock())
         files = self._catalog.recorded(date) or ([] if has_come else self._catalog.day(date).files)
-        delivered = max((file.current.time for file in files), default=0)
+        rows = [file.current for file in files] or self._catalog.withdrawn(date)  # Its output may still be there.
+        delivered = max((row.time for row in rows), default=0)
         delivered = 0 if delivered > self._run.clock() + 300 else delivered  # A run's clock was ahead.
         return date if has_come else calendar.today(delivered), delivered, has_come
 

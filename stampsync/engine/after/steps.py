@@ -3,6 +3,7 @@
 import datetime as dt
 import time
 from collections.abc import Collection, Generator, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from stampsync.catalog.growing import FolderWatch, GrowingDay
 from stampsync.catalog.recorded import DATES_KEPT
 from stampsync.config import Feed
 from stampsync.config.steps import FeedStep
-from stampsync.engine.after.fallback import dates_to_fall_back_on
+from stampsync.engine.after.fallback import Fallback
 from stampsync.engine.after.gates import awaited_feeds, is_held_back, untaken
 from stampsync.engine.after.jobs import Jobs
 from stampsync.engine.after.known import KnownDay, KnownDays, Standing
@@ -57,7 +58,7 @@ class Steps:
     ) -> None:
         """`again` has the keys of steps that were told to do their work anew."""
         self._again, self._known = again, known
-        self._fallen_back_on: set[dt.date] = set()
+        self._fallback = Fallback(run, feed)
         self._run, self._feed, self._progress, self._catch_up = run, feed, progress, catch_up
         self.must_retry = self.has_worked = False
         self.waiting: set[dt.date] = set()
@@ -73,8 +74,8 @@ class Steps:
         try:
             with run.lock(f"steps of {feed.name}"), run.steppers.enter(run.stop, self._progress):
                 yield from self._days(sorted({*asked, *ledger.follow_ups.due(feed.name, "steps")}))
-                if self._fallen_back_on:
-                    yield from self._days(sorted(self._fallen_back_on))
+                if self._fallback.dates:
+                    yield from self._days(sorted(self._fallback.dates))
         except (LedgerError, Stopped):
             raise
         except StampsyncError as error:
@@ -191,22 +192,32 @@ class Steps:
 
     def _undo(self, step: FeedStep, known: KnownDay, standing: Standing, unheard: list[Recorded]) -> Iterator[Event]:
         """Take withdrawn files out of what the step has made, and have it make that anew from what is left."""
-        steps, name, day = self._run.ledger.steps, self._feed.name, known.day
-        earlier: list[dt.date] = []
-        if step.step.can_undo:
+        run, feed, day, steps = self._run, self._feed, known.day, self._run.ledger.steps
+        done = {row for row, parked in standing.results.items() if row > 0 and parked is None}
+        # A file that came after its date was pruned has got into nothing that is made from all of the date's files.
+        is_untouched = not step.step.per_file and day.is_pruned and done.isdisjoint(row.id for row in unheard)
+        to_redo = step.step.can_undo and not is_untouched
+        if to_redo:
             if not step.step.per_file:
                 day.require_whole()
-            left = known.offer(known.files, standing.parked)
-            job, gone = self._job(step, known, left), self._jobs.describe_withdrawn(day.date, unheard, left)
-            for done in step.step.withdraw(job, gone):
-                yield self._done(step, job, done)
-            earlier += dates_to_fall_back_on(self._run, self._feed, step, day.date, gone, left)
-        with self._run.ledger.transaction():
-            for date in [day.date, *earlier] if step.step.can_undo else ():
-                steps.forget(name, step.key, date, parked_too=False)
-            self._run.ledger.follow_ups.add(name, "steps", map(str, earlier), 0)
-            steps.add(name, step.key, day.date, [-row.id for row in unheard], None)
-        self._fallen_back_on.update(earlier)
+            left, fall_back = known.offer(known.files, standing.parked), partial(self._fallback.prepare, step, day.date)
+            job = self._job(step, known, left, fall_back=fall_back)
+            gone = self._jobs.describe_withdrawn(day.date, unheard, left)
+            if step.step.per_file and feed.layout.joins_dates:
+                fall_back([file.key for file in gone], lambda other: [file.key for file in other.files])
+            for result in step.step.withdraw(job, gone):
+                yield self._done(step, job, result)
+            # It would keep the withdrawn rows for as long as the date is not complete.
+            if done and left and not step.step.per_file and is_held_back(run.ledger, run.catalog(feed), step, day):
+                standing.memo.clear()
+                yield from self._run_step(step, known, standing, left, {})
+                to_redo = False
+        if run.stop.is_set():
+            return
+        with run.ledger.transaction():
+            if to_redo:
+                steps.forget(feed.name, step.key, day.date, parked_too=False)
+            steps.add(feed.name, step.key, day.date, [-row.id for row in unheard], None)
 
     def _choose(
         self, step: FeedStep, known: KnownDay, standing: Standing, parked: Collection[int]

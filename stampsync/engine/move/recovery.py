@@ -11,7 +11,6 @@ from stampsync.config import Feed
 from stampsync.engine.context import Run, reading_time
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.waits import Progress
-from stampsync.ledger.arrivals import Recorded
 from stampsync.plugin import Event, Source, StampsyncError, Store, Unreachable, checksum_of, explain
 
 
@@ -56,7 +55,9 @@ def remove_gone_copies(run: Run, feed: Feed, progress: Progress) -> Iterator[Eve
                 for row in some:
                     progress.beat(extra_seconds=reading_time(feed, row.size))
                     try:
-                        if not _remove(store, source, row):
+                        # A copy that had been changed is in the quarantine as it was found.
+                        now = run.ledger.repairs.successor(row)
+                        if not _remove(store, source, row.path, (now if now.outcome == "withdrawn" else row).checksum):
                             failures.append((row, "it has changed since it was delivered, so it was left"))
                         done.append(row.id)
                     except Unreachable:
@@ -69,11 +70,11 @@ def remove_gone_copies(run: Run, feed: Feed, progress: Progress) -> Iterator[Eve
                 yield run.event("failed", feed.name, source=located(store, row.path), reason=reason)
 
 
-def _remove(store: Store, source: Source, row: Recorded) -> bool:
+def _remove(store: Store, source: Source, path: str, checksum: str) -> bool:
     """Only the recorded bytes go, whatever else has taken their name."""
-    if entry := store.stat(row.path):
+    if entry := store.stat(path):
         claim = source.claim(entry, None)
-        if checksum_of(source.read_claimed(claim), row.checksum.partition(":")[0]) != row.checksum:
+        if checksum_of(source.read_claimed(claim), checksum.partition(":")[0]) != checksum:
             return False
         source.remove(claim)
     return True

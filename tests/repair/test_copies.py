@@ -1,0 +1,96 @@
+"""Repairs of copies that are lost, changed, pruned, or the file of more than one date."""
+
+import os
+
+import pytest
+
+from stampsync import StampsyncError
+from stampsync.engine.move.moves import Past
+from stampsync.local.source import LocalSource
+from tests.repair.test_fallback import DAY, LATEST, NEXT, SNAPSHOT, deliver
+
+
+def test_a_version_that_has_left_the_archive_can_be_withdrawn(shop):
+    for number in (1, 2):
+        deliver(shop, A_20240115=number)
+    (shop.home / f"raw/date={DAY}/A_20240115_v2.csv").unlink()
+    deliver(shop, B_20240115=3)
+    assert shop.site.once("--strict").code != 0
+    assert shop.repair("withdraw", "A_*", date=DAY, reason="lost") == ["withdrawn"]
+    shop.holds(1, 3)
+    assert (shop.site.once("--strict").code, shop.is_intact(), "lost" in shop.site.run("log").out) == (0, True, True)
+
+
+@pytest.mark.parametrize("edited", ["n\n", "n\n7\n"], ids=["cut", "same size"])
+def test_a_copy_that_was_changed_in_the_archive_is_parked_until_it_is_restored(shop, edited):
+    shop.configure(steps=LATEST + SNAPSHOT)
+    shop.land("A_20240115.csv", 1, 1_700_000_000)
+    shop.run()
+    (copy := shop.home / f"raw/date={DAY}/A_20240115.csv").write_text(edited)
+    shop.land("B_20240115.csv", 2)
+    assert ["has changed" in one.reason for one in shop.run() if one.event == "failed"] == [True, True]
+    copy.write_text("n\n1\n")
+    assert shop.site.once("--strict").code == 0
+    assert (shop.merged("latest"), shop.table()) == ([1, 2], [1, 2])
+
+
+def test_status_shows_a_withdrawn_copy_that_could_not_be_removed(shop, monkeypatch):
+    deliver(shop, A_20240115=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalSource, "remove", lambda *_: os.rmdir(shop.home))
+        assert "failed" in shop.repair("withdraw", "A_*", date=DAY, reason="r")
+    (stuck,) = shop.site.run("status", "--json").events("stuck")
+    assert (stuck["kind"], "yet to remove" in stuck["reason"]) == ("failed", True)
+    shop.run()
+    assert shop.site.run("status", "--json").events("stuck") == []
+
+
+def test_a_changed_copy_is_withdrawn_as_it_is(shop):
+    deliver(shop, A_20240115=1)
+    (shop.home / f"raw/date={DAY}/A_20240115.csv").write_text("edited")
+    assert shop.repair("withdraw", "A_*", date=DAY, reason="r") == ["withdrawn"]
+    assert (shop.site.files("raw"), [*shop.site.files("quarantine").values()]) == ({}, [b"edited"])
+
+
+@pytest.mark.parametrize("new_date", ["2024-01-14", NEXT])
+@pytest.mark.parametrize("more", ["", 'resend = "adds"', 'same_file = ["store"]'])
+@pytest.mark.parametrize("layout", ["{name}", "{date:%Y/%m}/{name}", "{store}.csv"])
+def test_a_file_is_redated_where_both_dates_give_it_one_path(shop, layout, more, new_date):
+    shop.configure(f'match = "{{store}}.csv"\nlayout = "{layout}"\n{more}')
+    shop.land("A.csv", 1)
+    shop.run(DAY)
+    assert shop.repair("redate", "A*", date=DAY, as_date=new_date, reason="r") == ["redated"]
+    assert ([*shop.site.files("raw").values()], shop.is_intact()) == ([b"n\n1\n"], True)
+    assert (shop.merged(), shop.merged(new_date), shop.table(), shop.latest()) == ([], [1], [1], [1])
+
+
+def test_a_copy_that_is_taken_for_its_own_duplicate_is_not_removed(shop, monkeypatch):
+    shop.configure('layout = "{name}"')
+    shop.land("A.csv", 1)
+    shop.run(DAY)
+    monkeypatch.setattr("stampsync.repair.moving.Past", lambda **_: Past())
+    assert shop.repair("redate", "A*", date=DAY, as_date=NEXT, reason="r") == ["failed"]
+    shop.run(DAY)
+    shop.holds(1)
+
+
+@pytest.mark.parametrize("date", [DAY, NEXT])
+def test_a_copy_that_two_dates_share_is_not_redated_and_is_withdrawn_from_both(shop, date):
+    shop.configure('layout = "{name}"')
+    for its_date in (DAY, NEXT):
+        shop.land("A.csv", 1)
+        shop.run(its_date)
+    with pytest.raises(StampsyncError, match=r"is the file of 2024-01-1. too"):
+        shop.repair("redate", "A*", date=date, as_date="2024-01-01", reason="r")
+    assert " too" in shop.site.run("withdraw", "A*", "--date", date, "--reason", "r", "--yes").err
+    assert (shop.site.files("curated"), shop.table(), shop.latest()) == ({}, [], [])
+
+
+def test_withdrawing_a_file_that_came_after_its_date_was_pruned_ends_the_failure(shop):
+    shop.configure(retain="1d")
+    deliver(shop, A_20240115=1)
+    shop.repair("prune")
+    shop.land("B_20240115.csv", 2)
+    assert "failed" in shop.names()
+    shop.repair("withdraw", "B_*", date=DAY, reason="r")
+    assert (shop.names(), shop.merged(), shop.table()) == ([], [1], [1])
