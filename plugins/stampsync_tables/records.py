@@ -71,18 +71,26 @@ class Records:
             found |= self._select(self.table.c.id.in_(some))
         return {key: {one: found[one] for one in group if one in found} for key, group in ids.items()}
 
-    def elsewhere(self, files: Sequence[Delivered]) -> Iterator[tuple[Delivered, str, int]]:
-        """Each other table that this step has put one of these files in, with the file's id there."""
+    def elsewhere(self, files: Sequence[Delivered], *, later: bool = False) -> Iterator[tuple[Delivered, str, int]]:
+        """Each other table that this step has put one of these files in, with the file's id there.
+
+        Versions of a later date are given only with `later`, and then alone.
+        """
         columns, feeds = self.table.c, (self.job.feed, *self.job.former_names)
         by_key = {valid_unicode(key): file for file in files for key in _keys(file)}
         query = sa.select(*columns["id", "table_name", "feed", "file", "date", "checksum"])
         query = query.where(~self._of_table, columns.settings.endswith(self._template), columns.file.in_(by_key))
         for found, table, feed, key, date, checksum in self.connection.execute(query).all():
-            if key not in by_key or self.job.is_behind(date):
+            if key not in by_key or self.job.is_behind(date) != later:
                 continue
             file = by_key[key]
             if feed in feeds or (checksum in file.adopted_checksums and feed not in self.job.other_feeds):
                 yield file, self._full_name(table), found
+
+    def superseded(self, files: Sequence[Delivered]) -> set[str]:
+        """Give the keys of those whose version of a later date went to other tables."""
+        pieces = in_pieces(files) if self._template else ()
+        return {file.key for some in pieces for file, _, _ in self.elsewhere(some, later=True)}
 
     def tables_of_the_date(self) -> list[str]:
         """Those that this step has put any file of the job's date in."""

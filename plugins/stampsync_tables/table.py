@@ -35,7 +35,9 @@ class Table:
         if self.replace == "table":
             return list(files) if self.was_empty and not self.is_superseded() else []
         earlier = self.records.find(files)
-        return [file for file in files if self._is_due(file, earlier[file.key])]
+        due = [file for file in files if self._is_due(file, earlier[file.key])]
+        superseded = self.records.superseded(due) if self.replace == "file" else ()
+        return [file for file in due if file.key not in superseded]
 
     def is_superseded(self) -> bool:
         return any(map(self.job.is_behind, {record.date for record in self.records.all().values()}))

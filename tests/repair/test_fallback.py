@@ -169,3 +169,12 @@ def test_a_snapshot_is_emptied_of_a_file_that_it_could_not_be_made_anew_without(
     for store in "AB":
         shop.repair("withdraw", f"{store}_*", date=NEXT, reason="r")
     assert shop.table() == [1]
+
+
+def test_a_late_version_of_an_earlier_date_goes_to_no_table_until_the_later_one_is_withdrawn(shop):
+    settings = 'match = "{store}_{kind}_{date}.csv"\nlayout = "{store}.csv"\nsame_file = ["store"]'
+    shop.configure(settings, '[[feed.step]]\ntype = "load"\ntable = "in_{kind}"\n')
+    deliver(shop, B_y_20240101=0, A_x_20240116=1, A_y_20240115=2)
+    assert [shop.sql(f"SELECT n FROM in_{kind}") for kind in "xy"] == [[("1",)], [("0",)]]
+    shop.repair("withdraw", "A*", date=NEXT, reason="r")
+    assert [shop.sql(f"SELECT n FROM in_{kind}") for kind in "xy"] == [[], [("0",), ("2",)]]

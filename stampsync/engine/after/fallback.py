@@ -26,8 +26,9 @@ class Fallback:
         """It is recorded before the outputs are emptied, as after a crash nobody could tell which they were."""
         run, feed, ledger, wanted = self._run, self._feed, self._run.ledger, set(outputs)
         jobs, others = Jobs(run, feed), [other for other in self._catalog.dates() if other != date] if wanted else []
-        for other in others[::-1][:_MOST_DATES]:
-            (day := self._catalog.day(other)).require_readable()
+        for day in self._catalog.days(others[::-1][:_MOST_DATES]):
+            day.require_readable()
+            other = day.date
             results = ledger.steps.of(feed.name, step.key, other)
             files = [jobs.describe(file, other, set(), None) for file in day.held if not results.get(file.current.id)]
             if not files or day.is_pruned:
