@@ -178,3 +178,14 @@ def test_a_late_version_of_an_earlier_date_goes_to_no_table_until_the_later_one_
     assert [shop.sql(f"SELECT n FROM in_{kind}") for kind in "xy"] == [[("1",)], [("0",)]]
     shop.repair("withdraw", "A*", date=NEXT, reason="r")
     assert [shop.sql(f"SELECT n FROM in_{kind}") for kind in "xy"] == [[], [("0",), ("2",)]]
+
+
+def test_a_snapshot_is_emptied_when_the_file_that_should_have_replaced_it_is_withdrawn_too(shop):
+    shop.configure(steps=SNAPSHOT)
+    deliver(shop, A_20240115=1, A_20240116=2)
+    shop.configure(steps="")
+    deliver(shop, B_20240116="1,2,3")
+    shop.configure(steps=SNAPSHOT)
+    for store in "AB":
+        shop.repair("withdraw", f"{store}_*", date=NEXT, reason="r")
+    assert shop.table() == [1]

@@ -192,32 +192,34 @@ class Steps:
 
     def _undo(self, step: FeedStep, known: KnownDay, standing: Standing, unheard: list[Recorded]) -> Iterator[Event]:
         """Take withdrawn files out of what the step has made, and have it make that anew from what is left."""
-        run, feed, day, steps = self._run, self._feed, known.day, self._run.ledger.steps
+        run, name, day, is_whole = self._run, self._feed.name, known.day, not step.step.per_file
         done = {row for row, parked in standing.results.items() if row > 0 and parked is None}
         # A file that came after its date was pruned has got into nothing that is made from all of the date's files.
-        is_untouched = not step.step.per_file and day.is_pruned and done.isdisjoint(row.id for row in unheard)
-        to_redo = step.step.can_undo and not is_untouched
-        if to_redo:
-            if not step.step.per_file:
-                day.require_whole()
-            left, fall_back = known.offer(known.files, standing.parked), partial(self._fallback.prepare, step, day.date)
-            job = self._job(step, known, left, fall_back=fall_back)
-            gone = self._jobs.describe_withdrawn(day.date, unheard, left)
-            if step.step.per_file and feed.layout.joins_dates:
-                fall_back([file.key for file in gone], lambda other: [file.key for file in other.files])
-            for result in step.step.withdraw(job, gone):
-                yield self._done(step, job, result)
+        is_untouched = is_whole and day.is_pruned and done.isdisjoint(row.id for row in unheard)
+        if to_redo := step.step.can_undo and not is_untouched:
+            left = known.offer(known.files, standing.parked)
+            yield from self._take_out(step, known, left, unheard)
             # It would keep the withdrawn rows for as long as the date is not complete.
-            if done and left and not step.step.per_file and is_held_back(run.ledger, run.catalog(feed), step, day):
+            if is_whole and done and left and is_held_back(run.ledger, run.catalog(self._feed), step, day):
                 standing.memo.clear()
                 yield from self._run_step(step, known, standing, left, {})
                 to_redo = False
-        if run.stop.is_set():
-            return
-        with run.ledger.transaction():
-            if to_redo:
-                steps.forget(feed.name, step.key, day.date, parked_too=False)
-            steps.add(feed.name, step.key, day.date, [-row.id for row in unheard], None)
+        if not run.stop.is_set():
+            with run.ledger.transaction():
+                if to_redo:
+                    run.ledger.steps.forget(name, step.key, day.date, parked_too=False)
+                run.ledger.steps.add(name, step.key, day.date, [-row.id for row in unheard], None)
+
+    def _take_out(
+        self, step: FeedStep, known: KnownDay, left: list[Delivered], rows: list[Recorded]
+    ) -> Iterator[Event]:
+        job = self._job(step, known, left, fall_back=partial(self._fallback.prepare, step, known.day.date))
+        gone = self._jobs.describe_withdrawn(job.date, rows, left)
+        if not step.step.per_file:
+            known.day.require_whole()
+        elif self._feed.layout.joins_dates:  # Another date may have a version of the same file.
+            job.fall_back([file.key for file in gone], lambda other: [file.key for file in other.files])
+        return (self._done(step, job, done) for done in step.step.withdraw(job, gone))
 
     def _choose(
         self, step: FeedStep, known: KnownDay, standing: Standing, parked: Collection[int]
