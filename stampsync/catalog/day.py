@@ -48,7 +48,7 @@ class Day(Struct):
 
     @property
     def is_pruned(self) -> bool:
-        return "pruned" in [file.current.gone for file in self.files]
+        return "pruned" in [file.versions[0].gone for file in self.files]
 
     def require_readable(self) -> None:
         if self.unreadable:

@@ -15,6 +15,7 @@ from stampsync.catalog.day import Day
 from stampsync.catalog.files import File, current_files
 from stampsync.catalog.identity import follow_moved_archives, open_earlier, routes_of
 from stampsync.catalog.locations import located
+from stampsync.catalog.owners import rows_at
 from stampsync.catalog.reachable import require_mounted
 from stampsync.catalog.recorded import FilesByIdentity, RecordedDay
 from stampsync.catalog.scan import in_chunks
@@ -25,7 +26,6 @@ from stampsync.ledger.routes import Route
 from stampsync.local.lock import Stopped
 from stampsync.plugin import Entry, LedgerError, StampsyncError, Store, Unreachable, explain
 from stampsync.rules.dates import folder_date
-from stampsync.rules.names import unversioned
 
 _DATES_AT_ONCE, _ROWS_AT_ONCE = 32, 40_000
 _MOST_SEARCHED = 100_000
@@ -107,8 +107,13 @@ class Catalog:
 
     def mark_gone(self, row: Recorded, how: Literal["moved", "pruned"], *, is_there: bool = True) -> None:
         """Record that a copy is taken away. It is deleted after that, by this run or the next."""
-        place = self.routes[row.route].destination
-        self._ledger.repairs.mark_gone([one.id for one in self.routes.values() if one.destination == place], row, how)
+        rows = self._ledger.files.named(self.routes, [row.name or ""]) if how == "moved" and not row.is_reject else ()
+        # An earlier archive may hold the same version, which would be current in its place.
+        twins = [
+            one for one in rows if (one.version, one.checksum, one.is_reject) == (row.version, row.checksum, False)
+        ]
+        places = {self.routes[one.route].destination for one in (row, *twins)}
+        self._ledger.repairs.mark_gone([one.id for one in self.routes.values() if one.destination in places], row, how)
         self._ledger.repairs.queue_removals([row.id] * is_there)
 
     def dates_of_copy(self, row: Recorded) -> set[str]:
@@ -118,7 +123,9 @@ class Catalog:
     def still_held(self, rows: Iterable[Recorded]) -> tuple[Recorded, ...]:
         """Leave out withdrawn files whose bytes we no longer have: a source may go only if they are somewhere."""
         pairs = ((row, self._ledger.repairs.successor(row)) for row in rows)
-        return tuple(row for row, now in pairs if row.gone != "moved" or self._is_held(now))
+        return tuple(
+            row for row, now in pairs if row.gone != "moved" or (now.checksum == row.checksum and self._is_held(now))
+        )
 
     def repeats(self, date: dt.date) -> list[Recorded]:
         """List what came for a date, and was an earlier date's file again."""
@@ -160,12 +167,12 @@ class Catalog:
     def unrecorded(self, entries: list[Entry], dates: Collection[dt.date]) -> Iterator[Recorded | Doubt]:
         """Trace those of the archive's files that are not on record, as another date's or another feed's either."""
         adoption, store = self._adoption, self.feed.destination
-        routes = {route.id: route for route in self._ledger.routes.having("destination", store.location)}
         for some in in_chunks(entries):
             self._beat()
-            rows = self._ledger.files.named(routes, [name for entry in some for name in unversioned(entry.path)])
             listed = {entry.path: entry for entry in some}
-            owners = {row.path: routes[row.route] for row in rows if _knows(row, listed)}
+            owners = {
+                path: route for path, row, route in rows_at(self._ledger, store, listed) if _knows(row, listed[path])
+            }
             for entry in some:
                 owner = owners.get(entry.path)
                 if owner is None:
@@ -282,7 +289,7 @@ class Catalog:
         known = self.intended()
         recorded, here = {date: self.recorded_day(date) for date in dates}, set(self.routes_to(store))
         rows = (row for one in recorded.values() for row in one.rows)
-        known |= {row.path for row in rows if row.route in here and _knows(row, listed)}
+        known |= {row.path for row in rows if row.route in here and _knows(row, listed.get(row.path))}
         found: dict[str, list[Recorded]] = defaultdict(list)
         doubts: dict[dt.date | None, str] = {}
         for traced in self.unrecorded([entry for path, entry in listed.items() if path not in known], dates):
@@ -316,6 +323,6 @@ class Catalog:
         return day.having(day.files, lost)
 
 
-def _knows(row: Recorded, listed: dict[str, Entry]) -> bool:
+def _knows(row: Recorded, entry: Entry | None) -> bool:
     """A file that someone was still copying in when it was adopted is adopted again."""
-    return row.outcome != "adopted" or row.path not in listed or listed[row.path].size == row.size
+    return row.outcome != "adopted" or entry is None or entry.size == row.size

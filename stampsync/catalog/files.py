@@ -53,6 +53,7 @@ class CurrentFiles:
         self._same_file, self._selection = same_file, selection
         self._files: dict[Hashable, File] = {}
         self._keys: dict[str, str] = {}
+        self._sendings: dict[Hashable, Hashable] = {}
         self.in_order: list[File] = []
         """Of key."""
 
@@ -66,6 +67,9 @@ class CurrentFiles:
                 key = keys.get(versioned(row.name or "", row.grew_from), key) if row.grew_from else key
                 keys[row.path] = key
             identity = key if same_file.adds else same_file.key(key, fields)
+            if row.outcome != "adopted":  # After an edit of the layout, one file's versions have different names.
+                sending = (row.source, row.checksum) if same_file.adds else row.source
+                identity = self._sendings.setdefault(sending, identity)
             file = files.get(identity)
             if before.setdefault(identity, file) is file:  # Whoever has the file as it was must not see it change.
                 file = files[identity] = (

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from stampsync.catalog.owners import rows_at
 from stampsync.config import Config, Feed
 from stampsync.ledger import Ledger
 from stampsync.ledger.arrivals import Recorded
@@ -41,7 +42,7 @@ def follow_moved_archives(config: Config, ledger: Ledger, feed: Feed, on_store: 
         if route.destination not in here and (sample := ledger.files.latest(route.id, _SAMPLE)):
             target = feed.withdrawn_to if sample[0].is_reject else feed.destination
             on_store(f"{target.location} or {route.destination}")
-            if found := _count_held(target, sample):
+            if found := _count_held(target, _unless_replaced(ledger, target, sample)):
                 with contextlib.closing(open_earlier(config, feed, route.destination)) as earlier:
                     if found >= _count_held(earlier, sample):
                         ledger.routes.move([route.id], target.location)
@@ -70,6 +71,12 @@ def _inheritances(config: Config, ledger: Ledger, feed: Feed) -> Iterator[tuple[
 def _between_its_places(ledger: Ledger, feed: Feed) -> list[Route]:
     routes = ledger.routes.having("source", feed.source.location)
     return [route for route in routes if route.destination == feed.destination.location]
+
+
+def _unless_replaced(ledger: Ledger, store: Store, sample: Sequence[Recorded]) -> list[Recorded]:
+    """A file that was delivered there since may have the same name and size."""
+    there = {path: row.checksum for path, row, _ in rows_at(ledger, store, [row.path for row in sample])}
+    return [row for row in sample if there.get(row.path, row.checksum) == row.checksum]
 
 
 def _count_held(store: Store, sample: Sequence[Recorded]) -> int:

@@ -67,7 +67,7 @@ class _Verification:
         size = self._query.history.size(search)
         require_mounted(self._query.ledger, store)
         if store.stat("") is None:
-            if size is not None:
+            if next(self._query.history.copies(search), None):
                 raise Unreachable("it is unreachable, as the folder itself is not there; is it mounted?")
             return
         self._observer.planned(size or 0)

@@ -236,11 +236,16 @@ class _Mover:
         if (entry := file.store.stat(file.path)) is None:
             raise StampsyncError(_GONE)
         name = _name(self._namer, self._feed, order, file, self._target)
+        is_withdrawal = self._target is self._feed.withdrawn_to
         # Where both dates give it one name, it would pass for a duplicate of the very copy that is to go.
-        keeps_name = row is not None and file.store is self._target and name.name == row.name
+        keeps_name = (
+            row is not None
+            and not is_withdrawal
+            and located(file.store, row.name or "") == located(self._target, name.name)
+        )
         return Move(
             *(entry, name.source if row else file.source, order.new_date or file.date, name.fields, name.name),
-            rejection=order.reason if self._target is self._feed.withdrawn_to else None,
+            rejection=order.reason if is_withdrawal else None,
             past=Past(is_superseded=name.is_superseded or keeps_name),
             repair=Repair(order.reason, *(row.id, row.modified_ns) if row else (0, storable_time(entry.modified_ns))),
         )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import PurePosixPath
 
 from stampsync.catalog.locations import located
+from stampsync.catalog.owners import rows_at
 from stampsync.catalog.scan import in_chunks
 from stampsync.config import Feed
 from stampsync.engine.context import Run
@@ -25,8 +26,8 @@ def prune(run: Run, feed: Feed) -> Plan:
     for route in catalog.routes.values():
         places[route.destination].append(route.id)
     search = (dt.date.min, max(first_kept, dt.date(1, 1, 2)) - dt.timedelta(days=1))
-    old = [row for routes in places.values() for row in ledger.history.copies(Search(routes, search))]
-    rows = [row for some in in_chunks(old) for row in _unshared(run, feed, some, first_kept, busy)]
+    old = (ledger.history.copies(Search(routes, search)) for routes in places.values())
+    rows = [row for its in old for some in in_chunks(its) for row in _unshared(run, feed, some, first_kept, busy)]
 
     def action(row: Recorded) -> Action:
         where, reason = located(catalog.store_of(row), row.path), f"its date is before {first_kept}"
@@ -50,9 +51,12 @@ def prune(run: Run, feed: Feed) -> Plan:
 
 
 def _unshared(run: Run, feed: Feed, rows: list[Recorded], first_kept: dt.date, busy: set[dt.date]) -> list[Recorded]:
-    """Under a layout with no date, one copy may also be a later date's file."""
-    others = run.ledger.files.named(run.catalog(feed).routes, [row.name or "" for row in rows])
-    needed = {row.path for row in others if (date := dt.date.fromisoformat(row.date)) >= first_kept or date in busy}
+    """Under a layout with no date, one copy may also be a later date's file, or have been until it was withdrawn."""
+    catalog, needed = run.catalog(feed), set()
+    for path, row, _ in rows_at(run.ledger, catalog.store_of(rows[0]), [row.path for row in rows]):
+        was = run.ledger.files.get(row.taken_from) if row.taken_from and row.is_reject else None
+        dates = map(dt.date.fromisoformat, catalog.dates_of_copy(was) if was else [row.date])
+        needed |= {path for date in dates if date >= first_kept or date in busy}
     return [row for row in rows if row.path not in needed]
 
 

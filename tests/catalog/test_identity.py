@@ -255,3 +255,35 @@ def test_check_names_a_roster_file_that_cannot_be_read(site):
     assert (result.code != 0, "stores.csv" in result.out + result.err) == (True, True)
     site.land("../stores.csv", "store\nA\n")
     assert site.run("check").code == 0
+
+
+@pytest.mark.parametrize(("resend", "number"), [("replaces", 1), ("replaces", 2), ("adds", 1)])
+@pytest.mark.parametrize("edit", [{"layout": "{date}/{name}"}, {"destination": "new"}], ids=str)
+def test_a_file_that_is_sent_again_after_an_edit_counts_once(shop, edit, resend, number):
+    shop.change(resend=resend)
+    shop.land("A_20240115.csv", 1)
+    shop.run()
+    shop.change(**edit)
+    shop.land("A_20240115.csv", number)
+    shop.run()
+    shop.holds(number)
+
+
+def test_an_earlier_archive_inside_the_new_one_is_not_adopted_again(shop):
+    for number, destination in enumerate(["raw/sales", "raw"]):
+        shop.change(destination=destination)
+        shop.land(f"S{number}_20240115.csv", number)
+        shop.run()
+    shop.holds(0, 1)
+
+
+def test_an_archive_is_not_taken_for_moved_because_a_later_file_has_the_same_name_and_size(shop):
+    shop.configure("", layout="{name}")
+    shop.land("A.csv", 1)
+    shop.run("2024-01-14")
+    shop.repair("redate", "A*", date="2024-01-14", as_date="2024-01-15", reason="r")
+    shop.change(destination="new")
+    shop.land("A_v2.csv", 5)
+    shop.run("2024-01-16")
+    shop.run()
+    assert (shop.latest("--date", "2024-01-15"), shop.is_intact()) == ([1], True)

@@ -1,11 +1,11 @@
 """Repairs of copies that are lost, changed, pruned, or the file of more than one date."""
 
 import os
+import shutil
 
 import pytest
 
 from stampsync import StampsyncError
-from stampsync.engine.move.moves import Past
 from stampsync.local.source import LocalSource
 from tests.repair.test_fallback import DAY, LATEST, NEXT, SNAPSHOT, deliver
 
@@ -64,14 +64,88 @@ def test_a_file_is_redated_where_both_dates_give_it_one_path(shop, layout, more,
     assert (shop.merged(), shop.merged(new_date), shop.table(), shop.latest()) == ([], [1], [1], [1])
 
 
-def test_a_copy_that_is_taken_for_its_own_duplicate_is_not_removed(shop, monkeypatch):
-    shop.configure('layout = "{name}"')
+@pytest.mark.parametrize("is_noticed", [True, False], ids=["before the move", "before the removal"])
+def test_a_copy_is_not_withdrawn_onto_itself_where_the_quarantine_holds_the_archive(shop, monkeypatch, is_noticed):
+    shop.configure(steps="", destination="data/sales", quarantine="data")
+    deliver(shop, A_20240115=1)
+    if not is_noticed:  # As in a bucket, whose files have no ctime.
+        monkeypatch.setattr("stampsync.engine.move.transfer.is_same_object", lambda *_: False)
+    outcomes = shop.repair("withdraw", "A*", date=DAY, reason="r")
+    assert (outcomes[-1], len(outcomes)) == ("failed", 1 if is_noticed else 2)
+    assert [*shop.site.files("data").values()] == [b"n\n1\n"]
+
+
+def test_a_reject_is_released_where_the_quarantine_holds_the_archive(shop):
+    shop.configure("min_size = 99", destination="data/sales", quarantine="data", on_reject="quarantine")
+    deliver(shop, A_20240115=1)
+    assert shop.repair("release", "A*", reason="r") == ["released"]
+    shop.holds(1)
+
+
+@pytest.fixture
+def respelt(shop):
+    """The destination and the layout are edited, and give the paths that they gave."""
+    shop.configure("", layout="sales/{name}", retain="90d")
     shop.land("A.csv", 1)
     shop.run(DAY)
-    monkeypatch.setattr("stampsync.repair.moving.Past", lambda **_: Past())
-    assert shop.repair("redate", "A*", date=DAY, as_date=NEXT, reason="r") == ["failed"]
-    shop.run(DAY)
+    shop.change(destination="raw/sales", layout="{name}")
+    return shop
+
+
+def test_a_copy_is_redated_under_another_spelling_of_its_place(respelt):
+    assert respelt.repair("redate", "A*", date=DAY, as_date=NEXT, reason="r") == ["redated"]
+    assert (respelt.merged(NEXT), respelt.table(), respelt.is_intact()) == ([1], [1], True)
+
+
+def test_a_copy_that_today_has_under_another_spelling_is_not_pruned(respelt):
+    respelt.land("A.csv", 1)
+    assert respelt.names() == ["duplicate"]
+    assert (respelt.repair("prune"), list(respelt.site.files("raw"))) == ([], ["sales/A.csv"])
+
+
+def test_a_withdrawn_copy_that_was_todays_too_is_not_pruned(shop):
+    shop.configure("", layout="{name}", retain="90d")
+    for date in (DAY, None):
+        shop.land("A.csv", 1)
+        shop.run(date)
+    shop.repair("withdraw", "A*", date=DAY, reason="r")
+    assert (shop.repair("prune"), len(shop.site.files("quarantine"))) == ([], 1)
+
+
+def test_the_good_bytes_are_taken_again_after_a_damaged_copy_was_withdrawn(shop):
+    shop.land("A_20240115.csv", 1, 1_700_000_000)
+    shop.run()
+    (shop.home / f"raw/date={DAY}/A_20240115.csv").write_text("n\nX\n")
+    shop.repair("withdraw", "A*", date=DAY, reason="r")
+    shop.land("A_20240115.csv", 1, 1_700_000_000)
+    assert shop.names() == ["delivered"]
     shop.holds(1)
+
+
+def test_a_version_that_two_archives_hold_is_withdrawn_from_both(shop):
+    deliver(shop, A_20240115=1)
+    shutil.copytree(shop.home / "raw", shop.home / "new")
+    deliver(shop, B_20240115=2)
+    shop.change(destination="new")
+    deliver(shop, C_20240115=3)
+    shop.repair("withdraw", "A*", date=DAY, reason="r")
+    shop.holds(2, 3)
+
+
+def test_a_withdrawn_file_is_not_adopted_from_an_earlier_quarantine(shop):
+    shop.change(quarantine="raw/bad")
+    deliver(shop, A_20240115=1)
+    shop.repair("withdraw", "A*", date=DAY, reason="r")
+    shop.change(quarantine="bad")
+    deliver(shop, B_20240115=2)
+    shop.holds(2)
+
+
+def test_an_archive_that_holds_nothing_any_more_may_go(shop):
+    deliver(shop, A_20240115=1)
+    shop.repair("withdraw", "A*", date=DAY, reason="r")
+    shutil.rmtree(shop.home / "raw")
+    assert shop.is_intact()
 
 
 @pytest.mark.parametrize("date", [DAY, NEXT])
@@ -86,11 +160,12 @@ def test_a_copy_that_two_dates_share_is_not_redated_and_is_withdrawn_from_both(s
     assert (shop.site.files("curated"), shop.table(), shop.latest()) == ({}, [], [])
 
 
-def test_withdrawing_a_file_that_came_after_its_date_was_pruned_ends_the_failure(shop):
-    shop.configure(retain="1d")
+@pytest.mark.parametrize("store", "AB")
+def test_withdrawing_a_file_that_came_after_its_date_was_pruned_ends_the_failure(shop, store):
+    shop.configure(steps=LATEST, retain="1d")
     deliver(shop, A_20240115=1)
     shop.repair("prune")
-    shop.land("B_20240115.csv", 2)
+    shop.land(f"{store}_20240115.csv", 2)
     assert "failed" in shop.names()
-    shop.repair("withdraw", "B_*", date=DAY, reason="r")
-    assert (shop.names(), shop.merged(), shop.table()) == ([], [1], [1])
+    shop.repair("withdraw", f"{store}_*", date=DAY, reason="r")
+    assert (shop.names(), shop.merged("latest")) == ([], [1])

@@ -18,7 +18,7 @@ from stampsync.engine.move.versions import RESTORED, Archive
 from stampsync.engine.waits import Progress
 from stampsync.ledger.arrivals import Arrival, Outcome, unpack, unpack_fields
 from stampsync.local.lock import short_id
-from stampsync.plugin import Entry, Event, EventName, NotReady, StampsyncError, Store, disk
+from stampsync.plugin import Entry, Event, EventName, NotReady, Store, disk
 from stampsync.rules.patterns import HOUR
 
 _EVENTS: dict[Outcome, EventName] = {
@@ -111,10 +111,7 @@ class Recorder:
         ledger, dates = self.run.ledger, set()
         for arrival, row in zip(arrivals, rows, strict=True):
             if arrival.taken_from:
-                original = ledger.files.get(arrival.taken_from)
-                if original.path == arrival.path and self.catalog.store_of(original) is self.route.destination:
-                    raise StampsyncError("it would be moved onto itself, and then removed")
-                self.catalog.mark_gone(original, "moved")
+                self.catalog.mark_gone(original := ledger.files.get(arrival.taken_from), "moved")
                 ledger.files.mark_removed([row], self.run.ledger_id(), self.run.clock())
                 dates |= self.catalog.dates_of_copy(original)
         return dates

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from stampsync.catalog.locations import located
+from stampsync.catalog.owners import rows_at
 from stampsync.catalog.reachable import remember_mount
 from stampsync.catalog.scan import in_chunks
 from stampsync.config import Feed
 from stampsync.engine.context import Run, reading_time
 from stampsync.engine.move.recorder import Recorder
 from stampsync.engine.waits import Progress
+from stampsync.ledger.arrivals import Recorded
 from stampsync.plugin import Event, Source, StampsyncError, Store, Unreachable, checksum_of, explain
 
 
@@ -51,13 +53,15 @@ def remove_gone_copies(run: Run, feed: Feed, progress: Progress) -> Iterator[Eve
     for store, rows in groupby(run.ledger.repairs.removals(catalog.routes), catalog.store_of):
         for some in in_chunks(rows):
             done, failures = [], []
+            on_record = rows_at(run.ledger, store, [row.path for row in some])
+            owners = {path: (route.feed, row.date) for path, row, route in on_record if not row.gone}
             with store.as_source() as source:
                 for row in some:
                     progress.beat(extra_seconds=reading_time(feed, row.size))
                     try:
-                        # A copy that had been changed is in the quarantine as it was found.
-                        now = run.ledger.repairs.successor(row)
-                        if not _remove(store, source, row.path, (now if now.outcome == "withdrawn" else row).checksum):
+                        if owner := owners.get(row.path):
+                            failures.append((row, "feed '{}' has it for {} too, so it was left".format(*owner)))
+                        elif not _remove(store, source, row.path, _checksum_to_remove(run, row)):
                             failures.append((row, "it has changed since it was delivered, so it was left"))
                         done.append(row.id)
                     except Unreachable:
@@ -68,6 +72,12 @@ def remove_gone_copies(run: Run, feed: Feed, progress: Progress) -> Iterator[Eve
             run.ledger.repairs.finish_removals(done)
             for row, reason in failures:
                 yield run.event("failed", feed.name, source=located(store, row.path), reason=reason)
+
+
+def _checksum_to_remove(run: Run, row: Recorded) -> str:
+    """A copy that had been changed is in the quarantine as it was found."""
+    now = run.ledger.repairs.successor(row)
+    return now.checksum if now.outcome == "withdrawn" else row.checksum
 
 
 def _remove(store: Store, source: Source, path: str, checksum: str) -> bool:

@@ -209,7 +209,7 @@ class _Batch:
 
     def _rely_on(self, file: _File, path: str) -> None:
         """Prepare to remove a source on the strength of a copy that was there already."""
-        would_go = not (file.claim.hidden_at or self._keeps(file.move))
+        would_go = not file.claim.hidden_at and (file.move.repair or not self._keeps(file.move))
         if would_go and is_same_object(file.move.entry, self._route.destination, path):
             raise StampsyncError("it is its own copy: the source and the destination are one place")
         self._target.secure(path)  # Whoever put it there may never have flushed it.
