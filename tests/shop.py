@@ -4,6 +4,7 @@ import contextlib
 import datetime as dt
 import itertools
 import os
+import shutil
 import signal
 import sqlite3
 
@@ -88,6 +89,20 @@ class Shop:
         with Query(Choice(config=self.home / "stampsync.toml")) as query:
             query.follow_moved_archives()
             return {finding.event for finding in verify_all(query, None, Observer())} <= {"intact"}
+
+    def killed_at_each_step(self, action, scratch):
+        """Yield each step's number after a kill there, and last after no kill. Each try begins from the same state."""
+        self.site.copy_ledger(self.site.ledger, self.home / "backup")
+        start = shutil.copytree(self.home, scratch / "home")
+        for step in itertools.count():
+            was_killed = self.killed_at(step, action)
+            yield step
+            if not was_killed:
+                return
+            shutil.rmtree(self.home)
+            shutil.copytree(start, self.home)
+            self.lose_ledger()
+            self.site.copy_ledger(self.home / "backup", self.site.ledger)
 
     @staticmethod
     def killed_at(step, action):

@@ -1,8 +1,7 @@
 """What is made from the archive follows it when the newest date's files go."""
 
-import itertools
-import shutil
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -88,19 +87,11 @@ def test_under_a_layout_without_the_day_the_version_of_an_earlier_date_is_loaded
 def test_the_next_run_finishes_a_fallback_that_was_killed(shop, tmp_path_factory):
     shop.configure(steps=LATEST + SNAPSHOT)
     deliver(shop, A_20240115=1, A_20240116=2)
-    shop.site.copy_ledger(shop.site.ledger, shop.home / "backup")
-    start = shutil.copytree(shop.home, tmp_path_factory.mktemp("start") / "home")
-    for step in itertools.count():
-        was_killed = shop.killed_at(step, lambda: shop.repair("withdraw", "A_*", date=NEXT, reason="r"))
+    withdraw = partial(shop.repair, "withdraw", "A_*", date=NEXT, reason="r")
+    for step in shop.killed_at_each_step(withdraw, tmp_path_factory.mktemp("start")):  # noqa: B007
         assert "failed" not in shop.names()
         newest = [2] if shop.site.files(f"raw/date={NEXT}") else [1]
         assert (shop.merged("latest"), shop.table()) == (newest, newest)
-        if not was_killed:
-            break
-        shutil.rmtree(shop.home)
-        shutil.copytree(start, shop.home)
-        shop.lose_ledger()
-        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
     assert (step > 5, newest) == (True, [1])
 
 

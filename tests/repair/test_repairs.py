@@ -1,11 +1,9 @@
 """Putting things right, through the API and the commands."""
 
-import itertools
 import os
 import pty
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -231,23 +229,14 @@ def test_a_kill_at_any_step_leaves_it_done_or_undone(stocked, tmp_path_factory, 
         shop.land("C_20240115.csv", 4)
         shop.run()
         shop.repair("withdraw", "C_*", date=DAY, reason="r")
-    shop.site.copy_ledger(shop.site.ledger, shop.home / "backup")
-    start = shutil.copytree(shop.home, tmp_path_factory.mktemp("start") / "home")
     every_byte = sorted([*shop.site.files("raw").values(), *shop.site.files("quarantine").values()])
-    for step in itertools.count():
-        was_killed = shop.killed_at(step, lambda: action(shop))
+    for step in shop.killed_at_each_step(lambda: action(shop), tmp_path_factory.mktemp("start")):  # noqa: B007
         assert not {"failed", "parked"}.intersection(shop.names(DAY, strict=True))
         assert shop.merged() in ([2, 3], after)
         assert shop.table() == sorted(shop.merged() + shop.merged("2024-01-16"))
         assert shop.is_intact()
         held = sorted([*shop.site.files("raw").values(), *shop.site.files("quarantine").values()])
         assert held in (every_byte, [] if command == "prune" else every_byte)
-        if not was_killed:
-            break
-        shutil.rmtree(shop.home)
-        shutil.copytree(start, shop.home)
-        shop.lose_ledger()
-        shop.site.copy_ledger(shop.home / "backup", shop.site.ledger)
     assert (step > 0, shop.merged()) == (True, after)
 
 
