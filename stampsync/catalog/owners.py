@@ -14,7 +14,7 @@ def rows_at(ledger: Ledger, store: Store, paths: Collection[str]) -> Iterator[tu
     """Yield each path with each row that any feed has for it."""
     here, places = prefix_of(store), dict[str, dict[int, Route]]()
     for route in ledger.routes.all():
-        if (there := f"{route.destination.rstrip('/')}/").startswith(here) or here.startswith(there):
+        if (there := route.located("")).startswith(here) or here.startswith(there):
             places.setdefault(there, {})[route.id] = route
     for there, routes in places.items():
         theirs = {(here + path).removeprefix(there): path for path in paths if (here + path).startswith(there)}

@@ -23,6 +23,10 @@ class Route(Struct, frozen=True):
     destination: str
     one_off: int
 
+    def located(self, path: str) -> str:
+        """Give a path in the destination as people see it, without opening that store."""
+        return f"{self.destination.rstrip('/')}/{path}"
+
 
 class Routes:
     def __init__(self, database: Database) -> None:

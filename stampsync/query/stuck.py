@@ -124,7 +124,7 @@ class StuckFinder:
         for problem in problems.of(name, "feed"):
             yield Stuck("failed", "the last pass", problem.reason, problem.since)
         for row in self._query.ledger.repairs.removals(self._catalog.routes):
-            where = f"{self._catalog.routes[row.route].destination.rstrip('/')}/{row.path}"
+            where = self._catalog.routes[row.route].located(row.path)
             reason = "a repair has yet to remove this copy; each run tries, and says why it cannot"
             yield Stuck("failed", where, reason, date=dt.date.fromisoformat(row.date))
         for problem in problems.of(name, "step"):

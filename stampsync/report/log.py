@@ -109,7 +109,7 @@ class LogReport:
         return f"{self._query.all_routes[arrival.route].source.rstrip('/')}/{arrival.source}"
 
     def _copy(self, arrival: Recorded) -> str:
-        return f"{self._query.all_routes[arrival.route].destination.rstrip('/')}/{arrival.path}"
+        return self._query.all_routes[arrival.route].located(arrival.path)
 
 
 def _was_removed(row: Recorded) -> bool:
