@@ -25,11 +25,12 @@ _LOADED_BY_OTHERS = (
 class FileLoader(Loader):
     def withdraw(self, gone: Sequence[Delivered]) -> list[Table]:
         changed = []
-        for table, files in self.router.may_hold(gone):
-            with self.database.transaction(described([table])):
-                table.records.write([], ids := table.ids_of(files))
-                table.delete_rows(ids)
-            changed += [table] * bool(ids)
+        for tables, files in self.router.may_hold(gone):
+            with self.database.transaction(described(tables)):
+                for table in tables:
+                    table.records.write([], ids := table.ids_of(files))
+                    table.delete_rows(ids)
+                    changed += [table] * bool(ids)
         return list(dict.fromkeys(changed))
 
     def _load(self, new: list[Delivered], last: LastLoad | None) -> Iterator[Parked]:

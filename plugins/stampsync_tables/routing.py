@@ -95,7 +95,7 @@ class Router:
                 other.records.write([], [found])
                 other.delete_rows([found])
 
-    def may_hold(self, gone: Sequence[Delivered]) -> Iterator[tuple[Table, Sequence[Delivered]]]:
+    def may_hold(self, gone: Sequence[Delivered]) -> Iterator[tuple[list[Table], Sequence[Delivered]]]:
         """A zip's members can no longer be listed, so the records must say which tables have these files."""
         by_table: dict[Table, list[Delivered]] = {}
         for file in gone:
@@ -108,7 +108,7 @@ class Router:
             for some in in_pieces(files):  # singly, each deletion would read the whole table
                 with self.database.transaction(described([table])):
                     others = {name for _, name, _ in table.records.elsewhere(some)} if self._names.fields else ()
-                yield from ((one, some) for one in (table, *map(self.named, sorted(others))))
+                yield [table, *map(self.named, sorted(others))], some
 
     def _extend(self, table: Table, sheet: FileSheet, lacking: list[Column]) -> None:
         """A file must prove readable before its header may shape the table."""

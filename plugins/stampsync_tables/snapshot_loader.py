@@ -21,19 +21,22 @@ from stampsync_tables.text import Malformed
 class SnapshotLoader(Loader):
     def withdraw(self, gone: Sequence[Delivered]) -> list[Table]:
         """Empty the tables that hold this date, and that none of its files goes to any more. The rest are made anew."""
-        holding, looked_at = set(), set()
-        for table, files in self.router.may_hold([*gone, *self.job.files]):
-            with self.database.transaction(described([table])):
-                holding |= {table.target.full_name} if table.ids_of(files) else set()
-                holding.update(table.records.tables_of_the_date() if table.target.schema not in looked_at else ())
-            looked_at.add(table.target.schema)
+        holding: set[str] = set()
+        by_schema: dict[str | None, Table] = {}
+        for tables, files in self.router.may_hold([*gone, *self.job.files]):
+            by_schema |= {table.target.schema: table for table in tables}
+            with self.database.transaction(described(tables)):
+                holding.update(table.target.full_name for table in tables if table.ids_of(files))
+        with self.database.transaction(described(by_schema.values())):
+            holding.update(name for table in by_schema.values() for name in table.records.tables_of_the_date())
         names = sorted(holding - self._names_for(self.job, self.files))
         if not tells_dates_apart(self.options.table):
             self.job.fall_back(names, self._names_for_other)
-        for table in (tables := list(map(self.router.named, names))):
-            with self.database.transaction(described([table])):
+        emptied = list(map(self.router.named, names))
+        with self.database.transaction(described(emptied)):
+            for table in emptied:
                 table.record_snapshot([])
-        return tables
+        return emptied
 
     def _names_for(self, job: Job, files: Files) -> set[str]:
         names: set[str] = set()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 
 import pytest
 
@@ -169,3 +170,18 @@ def test_withdrawing_a_file_that_came_after_its_date_was_pruned_ends_the_failure
     assert "failed" in shop.names()
     shop.repair("withdraw", f"{store}_*", date=DAY, reason="r")
     assert (shop.names(), shop.merged("latest")) == ([], [1])
+
+
+@pytest.mark.parametrize("replace", ["file", "table"])
+def test_a_zips_tables_lose_its_rows_together_or_not_at_all(shop, replace):
+    shop.configure("", f'[[feed.step]]\ntype = "load"\ntable = "in_{{member}}"\nreplace = "{replace}"\n')
+    with zipfile.ZipFile(shop.site.landing / "A_20240115.zip", "w") as archive:
+        for name in "ab":
+            archive.writestr(f"{name}.csv", "n\n1\n")
+    shop.run()
+    shop.sql("CREATE TRIGGER refuse BEFORE DELETE ON in_b BEGIN SELECT raise(ABORT, 'no'); END")
+    assert shop.repair("withdraw", "A*", date=DAY, reason="r") == ["withdrawn", "failed"]
+    assert [shop.sql(f"SELECT n FROM in_{name}") for name in "ab"] == [[("1",)]] * 2
+    shop.sql("DROP TRIGGER refuse")
+    shop.run()
+    assert [shop.sql(f"SELECT n FROM in_{name}") for name in "ab"] == [[], []]
